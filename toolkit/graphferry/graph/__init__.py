@@ -1,0 +1,46 @@
+"""The graph that frontends build, passes rewrite and backends write."""
+
+from graphferry.graph._dim import Dim, Expr, Shape, bounds, max_dim, min_dim
+from graphferry.graph._fact import Fact
+from graphferry.graph._files import FileRange, SourceFile
+from graphferry.graph._graph import Graph, Model, Node, Value, constant_node
+from graphferry.graph._rewrite import replace_node, replace_output_update_name, replace_value
+from graphferry.graph._runtime_info import (
+    DECOMPRESSION,
+    FUSED_NAMES,
+    FusedNames,
+    RuntimeAttribute,
+    copy_runtime_info,
+    source_names,
+)
+from graphferry.graph._tensor import Tensor
+from graphferry.graph._types import Array, ElementType
+
+__all__ = [
+    "DECOMPRESSION",
+    "FUSED_NAMES",
+    "Array",
+    "Dim",
+    "ElementType",
+    "Expr",
+    "Fact",
+    "FileRange",
+    "FusedNames",
+    "Graph",
+    "Model",
+    "Node",
+    "RuntimeAttribute",
+    "Shape",
+    "SourceFile",
+    "Tensor",
+    "Value",
+    "bounds",
+    "constant_node",
+    "copy_runtime_info",
+    "max_dim",
+    "min_dim",
+    "replace_node",
+    "replace_output_update_name",
+    "replace_value",
+    "source_names",
+]

@@ -1,0 +1,306 @@
+"""Models, graphs, nodes and values.
+
+A graph keeps its nodes in a linked list, producers first, and each value knows its consumers. So an
+edit costs time only in what it touches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, final
+
+from graphferry.errors import InvalidModelError, Unknown
+from graphferry.graph._dim import Shape
+from graphferry.graph._fact import Fact
+from graphferry.graph._tensor import Tensor
+from graphferry.graph._types import Array, ElementType
+
+POSTPONED = "postponed_constant"
+"""The runtime-info key that marks a node as postponed. Only its presence counts."""
+
+_UNKNOWN = Fact()
+
+
+@final
+class Value:
+    """An edge: an input of a graph, or an output of a node.
+
+    `type`, `shape` and `rank` decline the current rule when they are unknown; `fact` never does.
+    """
+
+    __slots__ = ("_graph", "_uses", "fact", "index", "names", "node", "rt_info")
+
+    def __init__(self, node: Node | None, index: int, fact: Fact = _UNKNOWN) -> None:
+        self.node = node
+        self.index = index
+        self.fact = fact
+        self.names: tuple[str, ...] = ()
+        self.rt_info: dict[str, object] = {}
+        self._uses: dict[Node, None] = {}
+        self._graph: Graph | None = None
+
+    @property
+    def name(self) -> str:
+        """Its first name, or else its producer's."""
+        return self.names[0] if self.names else self.node.name if self.node else ""
+
+    @property
+    def graph(self) -> Graph | None:
+        return self.node.graph if self.node else self._graph
+
+    @property
+    def type(self) -> ElementType:
+        if self.fact.type is None:
+            raise Unknown(f"the element type of {self.name!r} is not known")
+        return self.fact.type
+
+    @property
+    def shape(self) -> Shape:
+        if self.fact.shape is None:
+            raise Unknown(f"the rank of {self.name!r} is not known")
+        return self.fact.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def array(self) -> Array | None:
+        """Its value if that is known. This loads it, so it is not for weights."""
+        return None if self.fact.value is None else self.fact.value.numpy()
+
+    def ints(self) -> tuple[int, ...] | None:
+        """Its flat value if that is known, for axes, shapes and the like."""
+        array = self.array()
+        return None if array is None else tuple(map(int, array.reshape(-1).tolist()))
+
+    @property
+    def consumers(self) -> list[Node]:
+        """The nodes that read it, each once."""
+        return [node for node in self._uses if node.outputs or not node._is_sink]
+
+    @property
+    def is_output(self) -> bool:
+        """Whether its graph returns it."""
+        graph = self.graph
+        return graph is not None and graph._sink in self._uses
+
+    @property
+    def is_used(self) -> bool:
+        """Whether a node reads it or its graph returns it."""
+        return bool(self._uses)
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name!r} {self.fact}>"
+
+
+@final
+class Node:
+    """One use of an op. An input of None is an omitted optional operand.
+
+    Attributes are ints, floats, strings, tuples of those, Tensors and Graphs. A subgraph sees nothing
+    outside itself: the node's last `captures` inputs are passed to each subgraph as its last inputs.
+    """
+
+    __slots__ = (
+        "_next", "_previous", "attributes", "captures", "domain", "graph", "inputs", "name", "op_type",
+        "outputs", "rt_info",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        op_type: str,
+        inputs: Sequence[Value | None] = (),
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        domain: str = "",
+        name: str = "",
+        captures: int = 0,
+    ) -> None:
+        self.op_type = op_type
+        self.domain = domain
+        self.name = name
+        self.captures = captures
+        self.attributes: dict[str, Any] = dict(attributes) if attributes else {}
+        self.inputs = tuple(inputs)
+        self.outputs = (Value(self, 0),) if outputs == 1 else tuple(Value(self, k) for k in range(outputs))
+        self.rt_info: dict[str, object] = {}
+        self.graph: Graph | None = None
+        self._previous = self._next = self
+
+    @property
+    def op(self) -> str:
+        """The op type, behind its domain unless that is the standard one."""
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether backends write it as data: it is a Constant, or it is postponed."""
+        return (self.op_type == "Constant" and not self.domain) or POSTPONED in self.rt_info
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if type(value) is Graph]
+
+    @property
+    def _is_sink(self) -> bool:
+        return self.graph is not None and self is self.graph._sink
+
+    def set_inputs(self, inputs: Iterable[Value | None]) -> None:
+        """Rewire it. Never assign to `inputs`: the values must learn of the change."""
+        self._release_inputs()
+        self.inputs = tuple(inputs)
+        if self.graph is not None:
+            self._claim_inputs()
+
+    def _claim_inputs(self) -> None:
+        for value in self.inputs:
+            if value is not None:
+                value._uses[self] = None
+
+    def _release_inputs(self) -> None:
+        for value in self.inputs:
+            if value is not None:
+                value._uses.pop(self, None)
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op})"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+class Graph:
+    """Nodes in an order in which they can run, with inputs and named outputs.
+
+    A loop over a graph may insert and remove nodes. It visits those inserted after the current one.
+    """
+
+    __slots__ = ("_count", "_sink", "inputs", "name", "output_names")
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+        self.inputs: list[Value] = []
+        self.output_names: list[str] = []
+        self._sink = Node("Return", outputs=0)  # Closes the ring of nodes, and consumes the outputs.
+        self._sink.graph = self
+        self._count = 0
+
+    def add_input(self, name: str, fact: Fact = _UNKNOWN) -> Value:
+        value = Value(None, 0, fact)
+        value.names = (name,) if name else ()
+        value._graph = self
+        self.inputs.append(value)
+        return value
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self._sink.inputs  # type: ignore[return-value]  # None is never stored here.
+
+    def set_outputs(self, values: Iterable[Value], names: Iterable[str] | None = None) -> None:
+        """Say what it returns. An output keeps its name whichever value comes to feed it."""
+        self._sink.set_inputs(values)
+        self.output_names = [value.name for value in self.outputs] if names is None else list(names)
+
+    def insert(self, node: Node, before: Node | None = None) -> Node:
+        """Put a node before another, or at the end."""
+        if node.graph is not None:
+            raise InvalidModelError(f"{node} is already in a graph")
+        following = before or self._sink
+        node.graph, node._previous, node._next = self, following._previous, following
+        following._previous._next = node
+        following._previous = node
+        node._claim_inputs()
+        self._count += 1
+        return node
+
+    def remove(self, node: Node) -> None:
+        """Take out a node whose outputs are unused."""
+        for value in node.outputs:
+            if value._uses:
+                raise InvalidModelError(f"{node} cannot be removed while {value.name!r} is in use")
+        node._previous._next, node._next._previous = node._next, node._previous
+        node._release_inputs()
+        node.graph = None
+        self._count -= 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Node]:
+        node = self._sink._next
+        while node is not self._sink:
+            if node.graph is self:
+                yield node
+            node = node._next
+
+    def __reversed__(self) -> Iterator[Node]:
+        node = self._sink._previous
+        while node is not self._sink:
+            if node.graph is self:
+                yield node
+            node = node._previous
+
+    def walk(self) -> Iterator[Node]:
+        """Its nodes, each followed by those of its subgraphs."""
+        for node in self:
+            yield node
+            if node.attributes:
+                for subgraph in node.subgraphs:
+                    yield from subgraph.walk()
+
+    def copy(self) -> Graph:
+        """A graph that can be edited apart from this one. Tensors are shared."""
+        twin = Graph(self.name)
+        twins = {value: _dress(twin.add_input(""), value) for value in self.inputs}
+        for node in self:
+            twin.insert(copy_node(node, twins))
+        twin.set_outputs([twins[value] for value in self.outputs], self.output_names)
+        return twin
+
+
+def copy_node(node: Node, twins: dict[Value, Value]) -> Node:
+    """A copy of a node that reads the twins of its inputs. Its outputs are added to `twins`."""
+    try:
+        inputs = [value and twins[value] for value in node.inputs]
+    except KeyError as error:
+        problem = f"{node} reads {error.args[0].name!r}, which is not made before it in the same graph"
+        raise InvalidModelError(problem) from None
+    attributes = {k: v.copy() if type(v) is Graph else v for k, v in node.attributes.items()}
+    twin = Node(node.op_type, inputs, attributes, outputs=len(node.outputs), domain=node.domain)
+    twin.name, twin.captures, twin.rt_info = node.name, node.captures, dict(node.rt_info)
+    for new, old in zip(twin.outputs, node.outputs, strict=True):
+        twins[old] = _dress(new, old)
+    return twin
+
+
+def _dress(new: Value, old: Value) -> Value:
+    new.names, new.fact, new.rt_info = old.names, old.fact, dict(old.rt_info)
+    return new
+
+
+def constant_node(tensor: Tensor, name: str = "") -> Node:
+    """A Constant, not yet in a graph."""
+    node = Node("Constant", (), {"value": tensor}, name=name)
+    node.outputs[0].fact = Fact(tensor.type, tensor.shape, tensor)
+    return node
+
+
+@dataclass(eq=False)
+class Model:
+    """A graph, its metadata, and the files that its tensors are read from."""
+
+    graph: Graph
+    metadata: dict[str, str] = field(default_factory=dict)
+    source_files: list[Path] = field(default_factory=list)
+
+    def copy(self) -> Model:
+        """A model that can be edited apart from this one. Tensors are shared."""
+        return replace(
+            self, graph=self.graph.copy(), metadata=dict(self.metadata), source_files=list(self.source_files)
+        )
