@@ -1,0 +1,37 @@
+"""The values of the options that frontends and backends declare."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphferry.errors import UsageError
+from graphferry.plugin import Backend, Frontend, Option
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def check_names(given: Mapping[str, object], formats: Sequence[Frontend | Backend]) -> None:
+    """Refuse an option that none of the formats in use declares."""
+    known = [option.name for format in formats for option in format.options]
+    for name in given:
+        if name not in known:
+            users = " and ".join(format.name for format in formats)
+            raise UsageError(
+                f"unknown option {name!r}; the options of {users} are: {', '.join(known) or 'none'}"
+            )
+
+
+def values_for(format: Frontend | Backend, given: Mapping[str, object]) -> dict[str, Any]:
+    """A value for each option of a format. Text is parsed, so that the command can pass it on."""
+    return {option.name: _parse(option, given.get(option.name, option.default)) for option in format.options}
+
+
+def _parse(option: Option, value: object) -> object:
+    kind = type(option.default)
+    if type(value) is kind:
+        return value
+    try:
+        return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
+    except (KeyError, ValueError):
+        raise UsageError(
+            f"the option {option.name} takes a value of type {kind.__name__}, not {value!r}"
+        ) from None

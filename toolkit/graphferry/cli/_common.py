@@ -1,0 +1,48 @@
+"""What all subcommands share: the toolkit, and the way that errors end the process."""
+
+import functools
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from graphferry import GraphferryError, Toolkit
+from graphferry.errors import UsageError
+
+
+def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the plugin options and --debug to a command, which gets a Toolkit as its first argument."""
+
+    @click.option("--debug", is_flag=True, help="Show a traceback with an error.")
+    @functools.wraps(function)
+    def run(*, debug: bool, **arguments: Any) -> None:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, and so clean up.
+        try:
+            function(Toolkit(), **arguments)
+        except GraphferryError as error:
+            if debug:
+                raise
+            say(f"error: {error}")
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+
+    return run
+
+
+def printable(text: str) -> str:
+    """Text from a model, with what could steer a terminal escaped."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    """Write a line to standard error."""
+    click.echo(printable(text), err=True)
+
+
+def human_size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 1000:
+            break
+        count /= 1000 if unit != "GB" else 1
+    return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"

@@ -1,0 +1,105 @@
+"""graphferry convert"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from graphferry import Progress, Report, Toolkit
+from graphferry._toolkit import ProgressCallback
+from graphferry.cli._common import human_size, printable, say, with_toolkit
+from graphferry.cli._shaping import with_shaping
+from graphferry.passes._shaping import Shaping
+
+_WARNINGS_SHOWN = 10
+
+
+@click.command("convert")
+@click.argument("source", type=click.Path(path_type=Path, readable=False))
+@click.argument("destination", required=False, type=click.Path(readable=False))
+@click.option("--to", metavar="NAME", help="The format to write, if the suffix does not say.")
+@click.option("--fp16", is_flag=True, help="Store float32 weights as float16 where that is safe.")
+@click.option("-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format.")
+@click.option("--output_model", metavar="PATH", help="DESTINATION, as ovc spells it.")
+@click.option(
+    "--compress_to_fp16",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=False,
+    help="--fp16, as ovc spells it.",
+)
+@with_toolkit
+@with_shaping
+def command(
+    toolkit: Toolkit,
+    source: Path,
+    destination: str | None,
+    to: str | None,
+    fp16: bool,
+    options: tuple[str, ...],
+    output_model: str | None,
+    compress_to_fp16: bool,
+    shaping: Shaping,
+) -> None:
+    """Convert SOURCE. The format follows the suffix of DESTINATION: .xml for OpenVINO, .air for Ascend.
+
+    DESTINATION may be a folder, and is the current one by default.
+    """
+    if destination and output_model:
+        raise click.UsageError("give DESTINATION or --output_model, not both")
+    path = _destination(toolkit, source, destination or output_model or ".", to)
+    settings = {
+        name: value if found else "true" for name, found, value in (o.partition("=") for o in options)
+    }
+    compress = fp16 or compress_to_fp16
+    with _progress_bar() as progress:
+        report = toolkit.convert(
+            source, path, to=to, compress_to_fp16=compress, options=settings, progress=progress, **shaping
+        )
+    for warning in report.warnings[:_WARNINGS_SHOWN]:
+        say(f"warning: {warning}")
+    if len(report.warnings) > _WARNINGS_SHOWN:
+        say(f"warning: and {len(report.warnings) - _WARNINGS_SHOWN} more")
+    click.echo(printable(_summary(report, compress)))
+
+
+def _destination(toolkit: Toolkit, source: Path, given: str, to: str | None) -> Path:
+    path = Path(given)
+    is_folder = path.is_dir() or given.endswith(("/", "\\"))
+    if not is_folder and path.suffix:
+        return path
+    suffix = "".join(toolkit._registry.backend(to, ".xml").suffixes[:1])
+    return path / (source.stem + suffix) if is_folder else path.with_name(path.name + suffix)
+
+
+def _summary(report: Report, compress: bool) -> str:
+    first, *others = report.files
+    files = (
+        f"{first} and {others[0] if len(others) == 1 else f'{len(others)} side files'}" if others else first
+    )
+    text = f"Wrote {files}: {report.nodes} ops, {human_size(report.nbytes)}, {report.seconds:.2f} s"
+    if compress:
+        text += (
+            f"; {report.compressed} constants compressed to float16, {report.kept_float32} kept as float32"
+        )
+    return text
+
+
+@contextmanager
+def _progress_bar() -> Iterator[ProgressCallback | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    columns = progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TaskProgressColumn()
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(at: Progress) -> None:
+            bar.update(task, description=at.stage, completed=at.done, total=at.total or None)
+
+        yield show

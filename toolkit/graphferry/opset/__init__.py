@@ -1,0 +1,37 @@
+"""What ops mean, and the means to define more: rules, the builder, and shape arithmetic."""
+
+from graphferry.opset._builder import Builder, Operand
+from graphferry.opset._inference import infer_facts
+from graphferry.opset._rules import Lowerings, OpRules, OpSet
+from graphferry.opset._shapes import (
+    broadcast,
+    known_dim,
+    known_ints,
+    length_of,
+    normal_axes,
+    normal_axis,
+    size_of,
+    unknown_shape,
+)
+from graphferry.opset._signatures import OPSET, standard_ops
+from graphferry.opset._target import Target
+
+__all__ = [
+    "OPSET",
+    "Builder",
+    "Lowerings",
+    "OpRules",
+    "OpSet",
+    "Operand",
+    "Target",
+    "broadcast",
+    "infer_facts",
+    "known_dim",
+    "known_ints",
+    "length_of",
+    "normal_axes",
+    "normal_axis",
+    "size_of",
+    "standard_ops",
+    "unknown_shape",
+]

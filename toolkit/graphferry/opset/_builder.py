@@ -1,0 +1,270 @@
+"""The builder, through which decompositions, lowerings and passes make nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from graphferry.errors import InvalidModelError, PluginError, Unsupported
+from graphferry.graph import (
+    Array,
+    ElementType,
+    Fact,
+    Graph,
+    Node,
+    Tensor,
+    Value,
+    constant_node,
+    copy_runtime_info,
+    replace_node,
+)
+from graphferry.graph._runtime_info import DECOMPRESSION, PRECISE, Mark, Sticky
+from graphferry.opset import _inference
+from graphferry.opset._rules import OpSet, Rule
+from graphferry.opset._shapes import normal_axis
+from graphferry.opset._signatures import signature
+
+Operand: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[Any] | None
+"""A value, None for an omitted operand, or a literal. A list may mix integers with values."""
+
+MAX_DEPTH = 48
+"""How deeply decompositions may nest."""
+
+
+class Emitter(Protocol):
+    def __call__(self, *inputs: Operand, **attributes: Any) -> Value: ...
+
+
+class Builder:
+    """Adds nodes to a graph and gives them their facts.
+
+    Each standard op is a method: `op.Add(x, 1)`, `op.Transpose(x, perm=(1, 0))`. A literal becomes a
+    constant of the type that the op requires there, and an attribute of None is left out.
+    """
+
+    def __init__(self, graph: Graph, ops: OpSet | None, before: Node | None = None) -> None:
+        """With no `ops`, facts are left for later, as a frontend wants."""
+        self.graph = graph
+        self._ops = ops
+        self._before = before
+        self._node: Node | None = None
+        self._created: list[Node] = []
+        self._warnings: list[str] = []
+        self._captured: dict[Value, Value] | None = None
+        self._depth = 0
+        self._trial = False
+
+    @classmethod
+    def replacing(cls, node: Node, ops: OpSet | None, depth: int = 0, *, trial: bool = False) -> Builder:
+        """A builder for what will stand in a node's place. End with `commit` or `discard`."""
+        if node.graph is None:
+            raise InvalidModelError(f"{node} is not in a graph")
+        if depth > MAX_DEPTH:
+            raise Unsupported(f"its decompositions nest more than {MAX_DEPTH} deep")
+        builder = cls(node.graph, ops, node)
+        builder._node, builder._depth, builder._trial = node, depth, trial
+        return builder
+
+    @property
+    def node(self) -> Node:
+        """The node that is being replaced."""
+        if self._node is None:
+            raise PluginError("this builder replaces no node")
+        return self._node
+
+    def wants(self, output: int) -> bool:
+        """Whether an output of the replaced node is used. A rule may return None for the others."""
+        outputs = self.node.outputs
+        return output < len(outputs) and outputs[output].is_used
+
+    def warn(self, message: str) -> None:
+        """Tell the user of a risk in the replaced node."""
+        self._warnings.append(message)
+
+    def __getattr__(self, op_type: str) -> Emitter:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return functools.partial(self.call, op_type)
+
+    def call(self, op: str, /, *inputs: Operand, **attributes: Any) -> Value:
+        """Add an op of any domain, such as "com.acme.Swoosh", and return its one output."""
+        return self.many(op, 1, *inputs, **attributes)[0]
+
+    def many(
+        self, op: str, outputs: int, /, *inputs: Operand, captures: int = 0, **attributes: Any
+    ) -> tuple[Value, ...]:
+        """Add an op with several outputs."""
+        domain, _, op_type = op.rpartition(".")
+        plain = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        node = Node(
+            op_type, self._operands(op, inputs), plain, outputs=outputs, domain=domain, captures=captures
+        )
+        return self._infer(self._add(node)).outputs
+
+    def constant(self, value: Any, type: ElementType | None = None) -> Value:
+        """A constant. Python floats are float32 and integers int64 unless `type` says otherwise.
+
+        Only a Tensor counts as a weight; other literals keep their precision under compression.
+        """
+        if isinstance(value, Tensor):
+            return self._add(constant_node(value)).outputs[0]
+        array = np.asarray(value)
+        if type is None and not isinstance(value, np.ndarray | np.generic) and array.dtype == np.float64:
+            type = ElementType.FLOAT if array.size else ElementType.INT64
+        with np.errstate(all="ignore"):
+            tensor = Tensor.of(array, type)
+        if (
+            tensor.type.is_integer
+            and tensor.storage is not array
+            and not np.array_equal(tensor.numpy(), array)
+        ):
+            raise Unsupported(f"{tensor.type} cannot hold {value!r:.60}")
+        node = self._add(constant_node(tensor))
+        if tensor.type.is_float:
+            node.rt_info[PRECISE] = Sticky()
+        return node.outputs[0]
+
+    def cast(self, x: Value, type: ElementType) -> Value:
+        """`x` as another type, or `x` itself if it has that type."""
+        return x if x.fact.type is type else self.Cast(x, to=type)
+
+    def decompress(self, x: Value, type: ElementType) -> Value:
+        """A cast that is never folded, so that narrow weights stay narrow in the file."""
+        if x.fact.type is type:
+            return x
+        node = self._add(Node("Cast", [self._own(x)], {"to": type}))
+        node.rt_info[DECOMPRESSION] = Mark()
+        return self._infer(node).outputs[0]
+
+    def dim(self, x: Value, axis: int) -> Value:
+        """The size of one axis, as an int64 scalar. It is a constant when it can be."""
+        if x.fact.shape is not None and isinstance(size := x.shape[normal_axis(axis, x.rank)], int):
+            return self.constant(size)
+        return self.Gather(self.Shape(x), axis)
+
+    def dims(self, *parts: int | Value | Sequence[int]) -> Value:
+        """An int64 vector made of integers, scalars and vectors, as Reshape and Expand take."""
+        vectors = []
+        for part in parts:
+            if not isinstance(part, Value):
+                vectors.append(self.constant(np.reshape(part, -1), ElementType.INT64))
+            else:
+                vector = part if part.fact.shape and part.rank == 1 else self.Reshape(part, [-1])
+                vectors.append(self.cast(vector, ElementType.INT64))
+        return (
+            self.Concat(*vectors, axis=0)
+            if len(vectors) > 1
+            else vectors[0]
+            if vectors
+            else self.constant([])
+        )
+
+    def within(self, body: Graph) -> Builder:
+        """A builder that appends to a subgraph."""
+        inner = Builder(body, self._ops)
+        inner._node, inner._depth, inner._warnings = self._node, self._depth, self._warnings
+        return inner
+
+    def loop(
+        self, count: Value | int, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
+    ) -> tuple[Value, ...]:
+        """Add a Loop that runs `step(builder, iteration, *state)` `count` times.
+
+        `step` may use any value from outside. It returns the next state, whose shapes must not change,
+        then any further values, which are stacked along a new first axis. So does `loop`.
+        """
+        inner = self.within(Graph("body"))
+        inner._captured = {}
+        iteration = inner.graph.add_input("", Fact(ElementType.INT64, ()))
+        inner.graph.add_input("", Fact(ElementType.BOOL, ()))
+        state = [inner.graph.add_input("", value.fact.without_value()) for value in initial]
+        results = [inner._own(value) for value in step(inner, iteration, *state)]
+        inner.graph.set_outputs([inner.constant(True), *results])
+        captured = list(inner._captured)
+        return self.many(
+            "Loop", len(results), count, True, *initial, *captured, body=inner.graph, captures=len(captured)
+        )
+
+    def commit(self, results: Sequence[Value | None], absorbed: Sequence[Node] = ()) -> list[Node]:
+        """Put `results` in the place of the node's outputs. Returns the new nodes that are in use.
+
+        `absorbed` are other nodes whose work the new ones take over.
+        """
+        node, created = self.node, self._created
+        for new in reversed(created):
+            if not any(value._uses or value in results for value in new.outputs):
+                self.graph.remove(new)
+        kept = [new for new in created if new.graph]
+        for subgraph in (g for new in kept if new.attributes for g in new.subgraphs):
+            nameless = [inner for inner in subgraph.walk() if not inner.name]
+            for inner in nameless:
+                inner.name = f"{node.name}/{inner.op_type}"
+            copy_runtime_info(node, nameless)
+        replace_node(node, results, kept, absorbed)
+        self._created = []
+        return kept
+
+    def discard(self) -> None:
+        """Remove all that was built."""
+        while self._created:
+            self.graph.remove(self._created.pop())
+
+    def _apply(self, rule: Rule, through: object = None) -> Sequence[Value | None]:
+        """Run a decomposition or a lowering, and check that it gave every output that is used."""
+        node = self.node
+        found = rule.call(node, (through or self, *node.inputs))
+        results = [found] if isinstance(found, Value) else found
+        if not isinstance(results, list | tuple) or not all(isinstance(r, Value | None) for r in results):
+            raise PluginError(f"plugin {rule.plugin!r}: the {rule.kind} of {node} did not return values")
+        for old in node.outputs:
+            if old._uses and (old.index >= len(results) or results[old.index] is None):
+                raise Unsupported(f"its output {old.index} is not supported")
+        return results
+
+    def _add(self, node: Node) -> Node:
+        self._created.append(self.graph.insert(node, self._before))
+        return node
+
+    def _infer(self, node: Node) -> Node:
+        if self._ops is not None:
+            node.name = self._node.name if self._node else ""  # So that an error names the source.
+            _inference.infer_node(node, self._ops, self._depth)
+            node.name = ""
+        return node
+
+    def _own(self, value: Value) -> Value:
+        """The value as this graph sees it: captured, if it comes from outside a loop's body."""
+        if self._captured is None or value.graph is self.graph:
+            return value
+        if value not in self._captured:
+            self._captured[value] = self.graph.add_input("", value.fact)
+        return self._captured[value]
+
+    def _operand(self, operand: Operand, type: ElementType | None = None) -> Value | None:
+        if operand is None or isinstance(operand, Value):
+            return operand and self._own(operand)
+        if isinstance(operand, list | tuple) and any(isinstance(item, Value) for item in operand):
+            return self.cast(self.dims(*operand), type or ElementType.INT64)
+        return self.constant(operand, type)
+
+    def _operands(self, op: str, inputs: Sequence[Operand]) -> list[Value | None]:
+        standard = signature(op)
+        ports = [standard and standard.input(index) for index in range(len(inputs))]
+        types = [port.type if port else None for port in ports]
+        bound = {t: x.fact.type for t, x in zip(types, inputs, strict=True) if t and isinstance(x, Value)}
+        return [
+            self._operand(x, t if isinstance(t, ElementType) else bound.get(t or ""))
+            for x, t in zip(inputs, types, strict=True)
+        ]
+
+
+def _plain(value: Any) -> Any:
+    """An attribute as nodes hold it: immutable, and free of NumPy's scalars."""
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,134 @@
+"""The facts of If, Loop and Scan, which come from running inference through their bodies."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from graphferry.errors import InvalidModelError
+from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Node
+from graphferry.opset._shapes import normal_axis, same_dim, unknown_shape
+
+_Infer: TypeAlias = Callable[[Node], None]
+
+
+def taken_branch(node: Node) -> Graph | None:
+    """The branch that an If with a constant condition takes."""
+    condition = node.inputs[0] and node.inputs[0].ints()
+    if not condition:
+        return None
+    branch: Graph = node.attributes["then_branch" if condition[0] else "else_branch"]
+    return branch
+
+
+def can_run(node: Node, subgraph: Graph) -> bool:
+    """False for a branch that is never taken, whose shapes need make no sense."""
+    return node.op != "If" or taken_branch(node) in (None, subgraph)
+
+
+def _run(body: Graph, arguments: Sequence[Fact], results: int, infer: _Infer) -> list[Fact]:
+    if len(body.inputs) != len(arguments) or len(body.outputs) != results:
+        raise InvalidModelError("its subgraph has the wrong number of inputs or outputs")
+    for value, fact in zip(body.inputs, arguments, strict=True):
+        value.fact = fact
+    for node in body:
+        infer(node)
+    return [value.fact for value in body.outputs]
+
+
+def _operands(node: Node) -> tuple[list[Fact], list[Fact]]:
+    """The facts of a node's own operands, and of those that it captures."""
+    facts = [value.fact if value else Fact() for value in node.inputs]
+    return facts[: len(facts) - node.captures], facts[len(facts) - node.captures :]
+
+
+def _join(a: Fact, b: Fact) -> Fact:
+    """What holds whichever of two values is met."""
+    if a.type and b.type and a.type is not b.type:
+        raise InvalidModelError(f"type mismatch: a result is {a.type} one way and {b.type} the other")
+    shape = None
+    if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
+        shape = tuple(x if x == y else Expr.unknown() for x, y in zip(a.shape, b.shape, strict=True))
+    return Fact(a.type or b.type, shape, kind=a.kind if a.kind != "tensor" else b.kind)
+
+
+def _if(node: Node, infer: _Infer) -> list[Fact]:
+    captured = _operands(node)[1]
+    if branch := taken_branch(node):
+        return _run(branch, captured, len(node.outputs), infer)
+    then, otherwise = (_run(graph, captured, len(node.outputs), infer) for graph in node.subgraphs)
+    return list(map(_join, then, otherwise))
+
+
+def _settle(
+    initial: Sequence[Fact], step: Callable[[list[Fact]], list[Fact]]
+) -> tuple[list[Fact], list[Fact]]:
+    """Widen the facts of carried values until they hold on every iteration.
+
+    Returns the facts of their last values, and those of the body's further results.
+    """
+    carried = [fact.without_value() for fact in initial]
+    varying: set[Dim] = set()
+    while True:
+        results = step(carried)
+        widened = []
+        for before, after in zip(carried, results, strict=False):
+            joined = _join(before, after)
+            if joined.shape and before.shape:
+                pairs = zip(before.shape, joined.shape, strict=True)
+                joined = joined._replace(shape=tuple(old if old in varying else new for old, new in pairs))
+                varying.update(set(joined.shape or ()) - set(before.shape))
+            widened.append(joined)
+        if widened == carried:
+            return list(map(_join, initial, results)), results[len(carried) :]
+        carried = widened
+
+
+def _loop(node: Node, infer: _Infer) -> list[Fact]:
+    own, captured = _operands(node)
+    body: Graph = node.attributes["body"]
+    if len(own) < 2 or len(body.inputs) < 2 or len(node.outputs) < len(own) - 2:
+        raise InvalidModelError("it has too few inputs or outputs")
+    counter = Fact(ElementType.INT64, (1,) if body.inputs[0].fact.shape == (1,) else ())
+    condition = Fact(ElementType.BOOL, (1,) if body.inputs[1].fact.shape == (1,) else ())
+    finals, rows = _settle(
+        own[2:],
+        lambda carried: _run(body, [counter, condition, *carried, *captured], 1 + len(node.outputs), infer)[
+            1:
+        ],
+    )
+    count = Expr.unknown()
+    return finals + [Fact(row.type, None if row.shape is None else (count, *row.shape)) for row in rows]
+
+
+def _scan(node: Node, infer: _Infer) -> list[Fact]:
+    own, captured = _operands(node)
+    attributes = node.attributes
+    states = len(own) - attributes["num_scan_inputs"]
+    input_axes = attributes.get("scan_input_axes") or [0] * (len(own) - states)
+    output_axes = attributes.get("scan_output_axes") or [0] * (len(node.outputs) - states)
+    if not 0 <= states < len(own) or (len(input_axes) + states, len(output_axes) + states) != (
+        len(own),
+        len(node.outputs),
+    ):
+        raise InvalidModelError("its attributes do not fit the number of its inputs and outputs")
+    length, slices = unknown_shape(1)[0], []
+    for fact, axis in zip(own[states:], input_axes, strict=True):
+        shape = fact.shape
+        if shape is not None:
+            axis = normal_axis(axis, len(shape))
+            length = same_dim(length, shape[axis], "the lengths of the scanned inputs")
+            shape = shape[:axis] + shape[axis + 1 :]
+        slices.append(Fact(fact.type, shape))
+    finals, rows = _settle(
+        own[:states],
+        lambda carried: _run(attributes["body"], [*carried, *slices, *captured], len(node.outputs), infer),
+    )
+    for row, axis in zip(rows, output_axes, strict=True):
+        shape = row.shape
+        if shape is not None:
+            axis = normal_axis(axis, len(shape) + 1)
+            shape = (*shape[:axis], length, *shape[axis:])
+        finals.append(Fact(row.type, shape))
+    return finals
+
+
+RULES: dict[str, Callable[[Node, _Infer], list[Fact]]] = {"If": _if, "Loop": _loop, "Scan": _scan}

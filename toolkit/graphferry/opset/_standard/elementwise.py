@@ -1,0 +1,105 @@
+"""Facts and evaluation of the ops that work element by element."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphferry.errors import Unsupported
+from graphferry.graph import Array, ElementType, Fact, Value
+from graphferry.opset import OpRules, broadcast
+
+rules = OpRules()
+
+_UNARY = """
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Expm1 Floor Gelu
+    HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid
+    Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
+"""
+_BINARY = "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum Xor"
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs, "Add": np.add, "And": np.logical_and, "BitwiseAnd": np.bitwise_and,
+    "BitwiseNot": np.invert, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor, "Ceil": np.ceil,
+    "Cos": np.cos, "Equal": np.equal, "Exp": np.exp, "Floor": np.floor, "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal, "IsNaN": np.isnan, "Less": np.less, "LessOrEqual": np.less_equal,
+    "Log": np.log, "Mul": np.multiply, "Neg": np.negative, "Not": np.logical_not, "Or": np.logical_or,
+    "Reciprocal": np.reciprocal, "Round": np.rint, "Sign": np.sign, "Sin": np.sin, "Sqrt": np.sqrt,
+    "Sub": np.subtract, "Tanh": np.tanh, "Where": np.where, "Xor": np.logical_xor,
+}  # fmt: skip
+
+
+@rules.facts(*_UNARY.split())
+def like_first(x: Value, *_: Value | None) -> Fact:
+    return Fact(x.fact.type, x.fact.shape)
+
+
+@rules.facts(*_BINARY.split())
+def broadcasting(*operands: Value) -> Fact:
+    return Fact(operands[0].type, broadcast(*[x.shape for x in operands]))
+
+
+@rules.facts("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
+def predicate(*operands: Value) -> Fact:
+    return Fact(ElementType.BOOL, broadcast(*[x.shape for x in operands]))
+
+
+@rules.facts("Where")
+def where(condition: Value, a: Value, b: Value) -> Fact:
+    return Fact(a.type, broadcast(condition.shape, a.shape, b.shape))
+
+
+def _apply(function: Callable[..., Any], *operands: Array) -> Any:
+    return function(*operands)
+
+
+for _op, _function in _UFUNCS.items():
+    rules.evaluates(_op, elementwise=True)(functools.partial(_apply, _function))
+
+
+@rules.evaluates("Max", elementwise=True)
+def maximum(*operands: Array) -> Array:
+    return functools.reduce(np.maximum, operands)
+
+
+@rules.evaluates("Min", elementwise=True)
+def minimum(*operands: Array) -> Array:
+    return functools.reduce(np.minimum, operands)
+
+
+@rules.evaluates("Sum", elementwise=True)
+def total(*operands: Array) -> Array:
+    return functools.reduce(np.add, operands)
+
+
+@rules.evaluates("Relu", elementwise=True)
+def relu(x: Array) -> Any:
+    return np.maximum(x, np.zeros((), x.dtype))
+
+
+@rules.evaluates("Clip", elementwise=True)
+def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    x = x if low is None else np.maximum(x, low.reshape(()) if low.size == 1 else low)
+    return x if high is None else np.minimum(x, high.reshape(()) if high.size == 1 else high)
+
+
+@rules.evaluates("Div", elementwise=True)
+def divide(a: Array, b: Array) -> Any:
+    """Integers are rounded towards zero."""
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+@rules.evaluates("Mod", elementwise=True)
+def modulo(a: Array, b: Array, *, fmod: int) -> Any:
+    return np.fmod(a, b) if fmod else np.mod(a, b)
+
+
+@rules.evaluates("Pow", elementwise=True)
+def power(a: Array, b: Array) -> Any:
+    if a.dtype.kind not in "iu":
+        return np.power(a, b.astype(np.float64 if a.dtype == np.float64 else np.float32))
+    if b.dtype.kind not in "iu" or (b < 0).any():
+        return np.power(a.astype(np.float64), b).astype(a.dtype)
+    if a.dtype.kind != b.dtype.kind:
+        raise Unsupported("signed and unsigned operands")
+    return np.power(a, b)

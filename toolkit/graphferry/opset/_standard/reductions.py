@@ -1,0 +1,49 @@
+"""Ops that reduce axes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphferry.errors import Unsupported
+from graphferry.graph import Array, Fact, Value
+from graphferry.opset import OpRules, known_ints, length_of, normal_axis, unknown_shape
+
+rules = OpRules()
+
+_KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"Max": np.max, "Min": np.min, "Prod": np.prod, "Sum": np.sum}
+
+
+@rules.facts(*(f"Reduce{kind}" for kind in _KINDS.split()))
+def reduce_facts(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Fact:
+    if axes is None or not length_of(axes):
+        return Fact(x.fact.type, x.shape if noop_with_empty_axes else (1,) * x.rank if keepdims else ())
+    if axes.fact.value is None:
+        return Fact(x.fact.type, unknown_shape(x.rank if keepdims else x.rank - length_of(axes)))
+    reduced = {normal_axis(axis, x.rank) for axis in known_ints(axes)}
+    dims = (
+        1 if axis in reduced else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in reduced
+    )
+    return Fact(x.fact.type, tuple(dims))
+
+
+def _reduce(
+    function: Callable[..., Any],
+    x: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int,
+    noop_with_empty_axes: int,
+) -> Any:
+    if not x.size and function in (np.max, np.min):
+        raise Unsupported("the input is empty")
+    if x.itemsize == 2 and x.dtype.kind not in "iu":
+        x = x.astype(np.float32)
+    reduced = () if axes is None else tuple({axis % x.ndim for axis in axes.reshape(-1).tolist()})
+    return function(x, reduced if reduced or noop_with_empty_axes else None, keepdims=bool(keepdims))
+
+
+for _kind, _function in _FUNCTIONS.items():
+    rules.evaluates(f"Reduce{_kind}")(functools.partial(_reduce, _function))

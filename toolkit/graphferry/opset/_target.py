@@ -1,0 +1,64 @@
+"""The builder that a lowering is given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.graph import ElementType, Fact, Node, Value
+from graphferry.opset._builder import Builder, Emitter, Operand
+
+
+class Target:
+    """Adds a backend's own ops, as nodes whose domain is the backend's name: `ir.MatMul(a, b)`.
+
+    Their attributes reach the writer as they are. A Python number becomes a float32 or int64 constant,
+    so use `scalar` where an operand's type must match another's.
+
+    The toolkit does not know these ops. The values that a lowering returns take over the facts of the
+    node's outputs; any other has the type of its first operand and no shape, unless `out` says more.
+    `op` adds standard ops, which have full facts and are folded or lowered in their turn.
+    """
+
+    def __init__(self, op: Builder, backend: str) -> None:
+        self.op = op
+        self._backend = backend
+
+    @property
+    def node(self) -> Node:
+        """The node that is being lowered."""
+        return self.op.node
+
+    def __getattr__(self, op_type: str) -> Emitter:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return functools.partial(self.call, op_type)
+
+    def call(
+        self, op_type: str, /, *inputs: Operand, out: Fact | ElementType | None = None, **attributes: Any
+    ) -> Value:
+        """Add an op with one output, whose fact or type is `out`."""
+        return self.many(op_type, [out], *inputs, **attributes)[0]
+
+    def many(
+        self,
+        op_type: str,
+        outputs: Sequence[Fact | ElementType | None],
+        /,
+        *inputs: Operand,
+        **attributes: Any,
+    ) -> tuple[Value, ...]:
+        """Add an op with one output for each fact or type given."""
+        operands = [self.op._operand(x) for x in inputs]
+        node = self.op._add(Node(op_type, operands, attributes, outputs=len(outputs), domain=self._backend))
+        for value, out in zip(node.outputs, outputs, strict=True):
+            if isinstance(out, Fact):
+                value.fact = out.without_value()
+            else:
+                value.fact = Fact(out or (operands[0].fact.type if operands and operands[0] else None))
+        return node.outputs
+
+    def scalar(self, value: float, *, like: Value) -> Value:
+        """A constant with the type of another value."""
+        return self.op.constant(value, like.type)

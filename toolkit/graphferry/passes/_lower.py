@@ -1,0 +1,125 @@
+"""Rewrites a graph until it holds only constants and one backend's own ops."""
+
+from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
+from graphferry.graph import Fact, Graph, Node, Value
+from graphferry.opset import Builder, OpSet, Target
+from graphferry.opset._inference import blame, infer_node
+from graphferry.opset._shapes import same_dim
+from graphferry.passes._fold import fold_node, sink_constants
+from graphferry.passes._prune import prune
+
+_NO_RULE = "no plugin lowers or decomposes this op"
+
+
+def lower(graph: Graph, backend: str, ops: OpSet) -> list[str]:
+    """Lower a simplified graph, and return the warnings. All refusals are raised together.
+
+    Each node is offered to the backend's lowerings and then to the op's decompositions. The first
+    that does not decline it wins, and the standard ops that it made are treated in the same way.
+    """
+    lowering = _Lowering(backend, ops)
+    lowering.run(graph)
+    if lowering.refusals:
+        raise UnsupportedModelError(backend, lowering.refusals)
+    prune(graph)
+    return list(lowering.warnings)
+
+
+class _Lowering:
+    def __init__(self, backend: str, ops: OpSet) -> None:
+        self.backend, self.ops = backend, ops
+        self.refusals: dict[Refusal, None] = {}
+        self.warnings: dict[str, None] = {}
+        self._stale: set[Node] = set()  # More is known of their operands than when they were inferred.
+
+    def run(self, graph: Graph, depth: int = 0) -> None:
+        for source in graph:
+            if source.is_constant:
+                continue
+            pending = [(source, depth)]
+            while pending:
+                node, level = pending.pop()
+                if node.domain != self.backend and not node.is_constant:
+                    created = self._replace(node, source, level)
+                    if created is not None:
+                        pending += [(new, level + 1) for new in reversed(created)]
+                        continue
+                for subgraph in node.subgraphs if node.attributes else ():
+                    sink_constants(node, subgraph)
+                    self.run(subgraph, level)
+
+    def _replace(self, node: Node, source: Node, depth: int) -> list[Node] | None:
+        if not any(value._uses for value in node.outputs):
+            return []
+        if node in self._stale:
+            self._refresh(node)
+        if (folded := fold_node(node)) is not None:
+            return folded
+        op, errors = node.op, []
+        for rule in self.ops.find("lowering", op) + self.ops.find("decomposition", op):
+            try:
+                builder = Builder.replacing(node, self.ops, depth)
+            except Unsupported as error:
+                errors.append(error)
+                break
+            try:
+                results = builder._apply(
+                    rule, Target(builder, self.backend) if rule.kind == "lowering" else None
+                )
+                for old, new in zip(node.outputs, results, strict=False):
+                    if new is not None:
+                        self._hand_over(old, new)
+            except Unsupported as error:
+                builder.discard()
+                errors.append(error)
+            except InvalidModelError as error:
+                raise blame(source if source.graph else node, error) from error
+            else:
+                for message in builder._warnings:
+                    self.warnings[f"{source}: {message}"] = None
+                return builder.commit(results)
+        self._refuse(node, source, errors)
+        return None
+
+    def _hand_over(self, old: Value, new: Value) -> None:
+        """Give a result what was known of the output that it replaces, and the other way round."""
+        before, after = old.fact, new.fact
+        if new.node and new.node.domain == self.backend and not new.node.name:  # Made by this rule.
+            after = Fact(before.type or after.type, after.shape if before.shape is None else before.shape)
+            if before.type and before.shape is not None:
+                new.fact = before if before.value is None else after
+                return
+        if before.type and after.type and before.type is not after.type:
+            raise InvalidModelError(f"a rule made its output {old.index} {after.type}, not {before.type}")
+        shape = before.shape if after.shape is None else after.shape
+        if before.shape is not None and after.shape is not None and before.shape != after.shape:
+            same_dim(len(before.shape), len(after.shape), "the ranks that its rules give")
+            pairs = zip(before.shape, after.shape, strict=True)
+            shape = tuple(same_dim(a, b, "the shapes that its rules give") for a, b in pairs)
+        new.fact = after._replace(type=after.type or before.type, shape=shape, dims=after.dims or before.dims)
+        if _knowledge(new.fact) != _knowledge(before):
+            self._stale.update(old.consumers)
+
+    def _refresh(self, node: Node) -> None:
+        self._stale.remove(node)
+        earlier = [value.fact for value in node.outputs]
+        infer_node(node, self.ops)
+        for value, before in zip(node.outputs, earlier, strict=True):
+            if value.fact.shape is None:
+                value.fact = value.fact._replace(type=value.fact.type or before.type, shape=before.shape)
+            if _knowledge(value.fact) != _knowledge(before):
+                self._stale.update(value.consumers)
+
+    def _refuse(self, node: Node, source: Node, errors: list[Unsupported]) -> None:
+        vague = [v for v in node.inputs if v and (v.fact.shape is None or v.fact.type is None)]
+        if self.refusals and vague and any(isinstance(error, Unknown) for error in errors):
+            return  # An op that was refused earlier has left it without facts, and it may well convert.
+        reason = "; ".join(dict.fromkeys(map(str, errors))) or _NO_RULE
+        if node.op != source.op:
+            reason = f"it needs {node.op}: {reason}"
+        self.refusals[Refusal(source.name, source.op, reason)] = None
+
+
+def _knowledge(fact: Fact) -> tuple[object, ...]:
+    shape = None if fact.shape is None else [dim if isinstance(dim, int) else None for dim in fact.shape]
+    return fact.type, shape, fact.value is None
