@@ -1,0 +1,1 @@
+"""The OpenVINO IR backend. It is used through the toolkit, and has no public names."""

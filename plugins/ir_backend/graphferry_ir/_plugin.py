@@ -1,0 +1,25 @@
+"""The entry point. It stays light: lxml and the lowerings are imported when IR is written."""
+
+from graphferry import Model, hookimpl
+from graphferry.opset import Lowerings
+from graphferry.plugin import Backend, Export
+
+
+@hookimpl
+def graphferry_backends() -> list[Backend]:
+    return [Backend("ir", [".xml"], _write)]
+
+
+@hookimpl(trylast=True)
+def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
+    if backend != "ir":
+        return None
+    from graphferry_ir._lowerings import all_lowerings
+
+    return all_lowerings()
+
+
+def _write(model: Model, export: Export) -> None:
+    from graphferry_ir._writer import write
+
+    write(model, export)

@@ -1,0 +1,183 @@
+"""Streams a lowered model into IR v11: an .xml file, and a .bin file beside it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lxml import etree
+
+from graphferry.errors import OutputError, Unsupported
+from graphferry.graph import DECOMPRESSION, ElementType, Expr, Graph, Model, Node, Value, source_names
+from graphferry.plugin import Export
+from graphferry_ir._bodies import Bodies
+from graphferry_ir._layers import Layer, Layers
+from graphferry_ir._names import UniqueNames, name_list, tensor_name, xml_text
+from graphferry_ir._vocabulary import VERSIONS, attribute_text, shape_text, type_name
+from graphferry_ir._weights import Weights
+
+_HALVES = (ElementType.FLOAT16, ElementType.BFLOAT16)
+
+
+def write(model: Model, export: Export) -> None:
+    if export.path.suffix.lower() == ".bin":
+        raise OutputError(f"{export.path} is the name that the weights would take; end the output in .xml")
+    graph, document = model.graph, export.open(export.path)
+    weights = Weights(export, export.open(export.path.with_suffix(".bin")))
+    _separate_outputs(graph)
+    with etree.xmlfile(document, encoding="utf-8") as xml:
+        xml.write_declaration()
+        # Some releases look for the version only in the first few hundred bytes.
+        with xml.element("net", {"version": "11", "name": xml_text(graph.name or "model")}):
+            _Writer(xml, weights, _interface_names(graph, export)).graph(graph, is_main=True)
+            xml.write(_model_info(model))
+
+
+def _separate_outputs(graph: Graph) -> None:
+    """Give each named output a port of its own, so that no release mixes up their names."""
+    owners = {value: value.name for value in graph.inputs}
+    outputs = []
+    for value, name in zip(graph.outputs, graph.output_names, strict=True):
+        if owners.setdefault(value, name) != name:
+            copy = graph.insert(
+                Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)
+            )
+            copy.outputs[0].fact = value.fact.without_value()
+            outputs.append(copy.outputs[0])
+        else:
+            outputs.append(value)
+    graph.set_outputs(outputs, graph.output_names)
+
+
+def _interface_names(graph: Graph, export: Export) -> dict[Value, str]:
+    """The one name of each input and output. The runtime would show any other in its place."""
+    given = {value: value.name for value in graph.inputs} | dict(
+        zip(graph.outputs, graph.output_names, strict=True)
+    )
+    names, unique = {}, UniqueNames()
+    for value, name in sorted(given.items(), key=lambda item: tensor_name(item[1]) != item[1]):
+        names[value] = unique.claim(tensor_name(name) or "unnamed")
+        if names[value] != name:
+            export.warn(f"IR cannot hold the name {name!r}, so it is now {names[value]!r}")
+    return names
+
+
+def _model_info(model: Model) -> etree._Element:
+    """Metadata goes where ovc puts it. IR has no named dims, so their names are kept here too."""
+    dims = {
+        value.name: ",".join(dim.name or "?" if isinstance(dim, Expr) else str(dim) for dim in value.shape)
+        for value in model.graph.inputs
+        if any(isinstance(dim, Expr) and dim.name for dim in value.fact.shape or ())
+    }
+    info = etree.Element("rt_info")
+    for group, entries in ("framework", model.metadata), ("input_dims", dims):
+        parent = etree.SubElement(info, group) if entries else info
+        for key, text in entries.items():
+            if key.isascii() and key.isidentifier() and key != "info":
+                etree.SubElement(parent, key, value=xml_text(text))
+            else:
+                etree.SubElement(parent, "info", name=xml_text(key), value=xml_text(text))
+    return info
+
+
+class _Writer:
+    def __init__(self, xml: Any, weights: Weights, interface: Mapping[Value, str]) -> None:
+        self._xml, self._weights, self._interface = xml, weights, interface
+        self._layers = Layers()
+        self._layer_names = UniqueNames()
+        self._tensor_names = set(interface.values())
+
+    def graph(self, graph: Graph, *, is_main: bool = False) -> None:
+        """Layers are numbered in order: the inputs, the nodes, then the outputs."""
+        xml = self._xml
+        ports: dict[Value, tuple[str, str]] = {}
+        edges: list[tuple[Value, str, int]] = []
+        with xml.element("layers"):
+            xml.write("\n")
+            for number, value in enumerate(graph.inputs):
+                ports[value] = str(number), "0"
+                xml.write(self._layers.element(self._parameter(str(number), value)))
+            for number, node in enumerate(graph, len(graph.inputs)):
+                id = str(number)
+                for k, operand in enumerate(node.inputs):
+                    if operand is None:
+                        raise Unsupported(f"{node} omits an operand, which IR cannot express")
+                    edges.append((operand, id, k))
+                for k, value in enumerate(node.outputs, len(node.inputs)):
+                    ports[value] = id, str(k)
+                self._node(id, node)
+            for number, value in enumerate(graph.outputs, len(graph.inputs) + len(graph)):
+                edges.append((value, str(number), 0))
+                name = self._interface[value] if is_main else value.name
+                head = self._head(str(number), f"{name}/result", "Result", "opset1")
+                if is_main:
+                    head["output_names"] = name_list([name])
+                xml.write(self._layers.element(Layer(head, {}, 1, [])))
+        edge = etree.Element("edge")
+        edge.tail = "\n"
+        with xml.element("edges"):
+            xml.write("\n")
+            for value, id, k in edges:
+                edge.set("from-layer", ports[value][0])
+                edge.set("from-port", ports[value][1])
+                edge.set("to-layer", id)
+                edge.set("to-port", str(k))
+                xml.write(edge)
+
+    def _parameter(self, id: str, value: Value) -> Layer:
+        fact = value.fact
+        try:
+            if fact.kind != "tensor":
+                raise Unsupported(f"IR has no {fact.kind} type")
+            data = {"shape": shape_text(fact.shape), "element_type": type_name(value.type)}
+        except Unsupported as error:
+            raise Unsupported(f"the input {value.name!r}: {error}") from error
+        return Layer(self._head(id, value.name, "Parameter", "opset1"), data, 0, [(fact, self._names(value))])
+
+    def _node(self, id: str, node: Node) -> None:
+        bodies, attributes = None, node.attributes
+        try:
+            if node.is_constant:
+                value = node.outputs[0]
+                data = {"element_type": type_name(value.type), "shape": shape_text(value.shape)}
+                data["offset"], data["size"] = map(str, self._weights.add(value))
+                head = self._head(id, node.name, "Const", "opset1")
+            else:
+                bodies = Bodies.of(node) if attributes else None
+                data = {k: attribute_text(v) for k, v in attributes.items() if v is not None and not bodies}
+                version = data.pop("version", None) or VERSIONS.get(node.op_type, "opset1")
+                head = self._head(id, node.name, node.op_type, version)
+        except Unsupported as error:
+            raise Unsupported(f"{node}: {error}") from error
+        operand = node.inputs[0] if DECOMPRESSION in node.rt_info else None
+        element = self._layers.element(
+            Layer(
+                head,
+                data,
+                len(node.inputs),
+                [(value.fact, self._names(value)) for value in node.outputs],
+                xml_text(",".join(source_names(node))),
+                operand is not None and operand.fact.type in _HALVES,
+            )
+        )
+        if bodies is None:
+            self._xml.write(element)
+            return
+        with self._xml.element("layer", head):
+            self._xml.write(*element, *bodies.maps)
+            for tag, body in bodies.graphs.items():
+                with self._xml.element(tag):
+                    self.graph(body)
+
+    def _head(self, id: str, name: str, type: str, version: str) -> dict[str, str]:
+        return {
+            "id": id,
+            "name": self._layer_names.claim(xml_text(name or type)),
+            "type": type,
+            "version": version,
+        }
+
+    def _names(self, value: Value) -> str:
+        if value in self._interface:
+            return name_list([self._interface[value]])
+        names = [name for name in map(tensor_name, value.names) if name not in self._tensor_names]
+        self._tensor_names.update(names)
+        return name_list(names)

@@ -1,0 +1,159 @@
+"""Lifts the ops of older opsets to the pinned one.
+
+Most changes turn an attribute into an input, and one table covers those. An op whose old meaning
+depends on its operands' shapes moves to a private domain, and is rewritten once those are known.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphferry.errors import InvalidModelError
+from graphferry.graph import ElementType, Node, Tensor, constant_node, copy_runtime_info
+
+LEGACY = "ai.onnx.legacy"
+
+_I64, _F32 = ElementType.INT64, ElementType.FLOAT
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare"
+# For each op: the opset that made the change, and the attributes that became its further inputs.
+_NOW_INPUTS: dict[str, tuple[int, dict[str, ElementType]]] = {
+    **{f"Reduce{kind}": (18, {"axes": _I64}) for kind in _REDUCTIONS.split()},
+    **dict.fromkeys(["ReduceSum", "Squeeze", "Unsqueeze"], (13, {"axes": _I64})),
+    "Dropout": (12, {"ratio": _F32}),
+    "Reshape": (5, {"shape": _I64}),
+    "Slice": (10, {"starts": _I64, "ends": _I64, "axes": _I64}),
+    "Split": (13, {"split": _I64}),
+    "Upsample": (9, {"scales": _F32}),
+}
+# For each op: the opset that made the change, and the defaults that held before it.
+_OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
+    "Concat": (4, {"axis": 1}),
+    "HammingWindow": (29, {"alpha": 25 / 46, "beta": 21 / 46}),
+    "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
+    "Selu": (6, {"alpha": 1.6732, "gamma": 1.0507}),
+}
+# For each op: the opset from which it has its present meaning.
+_LEGACY_BEFORE = {
+    **dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13),
+    **dict.fromkeys(["Clip", "Pad", "Resize"], 11),
+    "Dropout": 10,
+    "GroupNormalization": 21,
+    "PRelu": 7,
+    "Scan": 9,
+    "Tile": 6,
+    "Upsample": 30,
+}
+_GONE_IN_7 = ("consumed_inputs", "broadcast", "is_test", "output_sequence")
+
+
+def lift(node: Node, version: int) -> None:
+    """Rewrite, in place, a node that is last in its graph."""
+    op, attributes = node.op, node.attributes
+    try:
+        if version < 7:
+            _lift_early(node)
+        if op in _FIXES:
+            _FIXES[op](node, version)
+        if op in _NOW_INPUTS and version < _NOW_INPUTS[op][0]:
+            for position, (name, type) in enumerate(_NOW_INPUTS[op][1].items(), 1):
+                if name in attributes:
+                    _set_input(node, position, attributes.pop(name), type)
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
+        raise InvalidModelError(f"{node} has malformed attributes for opset {version}") from error
+    if op in _OLD_DEFAULTS and version < _OLD_DEFAULTS[op][0]:
+        node.attributes = _OLD_DEFAULTS[op][1] | attributes
+    if version < _LEGACY_BEFORE.get(op, 0):
+        node.domain = LEGACY
+
+
+def _set_input(node: Node, position: int, value: Any, type: ElementType) -> None:
+    assert node.graph is not None
+    constant = constant_node(Tensor.of(np.array(value, type.dtype)), f"{node.name}/{position}")
+    copy_runtime_info(node, constant)
+    inputs = [*node.inputs, *[None] * (position + 1 - len(node.inputs))]
+    inputs[position] = node.graph.insert(constant, node).outputs[0]
+    node.set_inputs(inputs)
+
+
+def _lift_early(node: Node) -> None:
+    attributes = node.attributes
+    if attributes.get("broadcast") and "axis" in attributes:
+        attributes["op_type"], node.op_type, node.domain = node.op_type, "Broadcasting", LEGACY
+    elif "broadcast" in attributes or node.op_type in ("Add", "Div", "Mul", "Pow", "Sub"):
+        attributes.pop("axis", None)
+    for name in _GONE_IN_7:
+        attributes.pop(name, None)
+
+
+def _batch_normalization(node: Node, version: int) -> None:
+    if version < 9 and not node.attributes.pop("spatial", 1):
+        node.domain = LEGACY
+    elif version < 14 and len(node.outputs) > 1:
+        if len(node.outputs) > 3:
+            raise InvalidModelError(
+                f"{node} returns the statistics of training; export the model for inference"
+            )
+        node.attributes["training_mode"] = 1
+
+
+def _cast(node: Node, version: int) -> None:
+    if version < 6 and isinstance(to := node.attributes["to"], str):
+        node.attributes["to"] = int(ElementType[to.upper()])
+
+
+def _dft(node: Node, version: int) -> None:
+    if version < 20:
+        _set_input(node, 2, node.attributes.pop("axis", 1), _I64)
+
+
+def _grid_sample(node: Node, version: int) -> None:
+    if version < 20 and "mode" in node.attributes:
+        node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
+
+
+def _gru(node: Node, version: int) -> None:
+    if node.attributes.get("direction") == "foward":  # The first schema's own spelling.
+        node.attributes["direction"] = "forward"
+
+
+def _lp_pool(node: Node, version: int) -> None:
+    if version < 2 and (p := node.attributes.get("p", 2)) == int(p):
+        node.attributes["p"] = int(p)
+
+
+def _pad(node: Node, version: int) -> None:
+    if version < 2:
+        node.attributes["pads"] = node.attributes.pop("paddings")
+
+
+def _scatter(node: Node, version: int) -> None:
+    node.op_type = "ScatterElements"
+
+
+def _top_k(node: Node, version: int) -> None:
+    if version < 10:
+        _set_input(node, 1, [node.attributes.pop("k")], _I64)
+
+
+def _upsample(node: Node, version: int) -> None:
+    attributes = node.attributes
+    if "height_scale" in attributes:
+        attributes["scales"] = (1, 1, attributes.pop("height_scale"), attributes.pop("width_scale"))
+    if attributes.get("mode") == "bilinear":
+        attributes["mode"] = "linear"
+
+
+_FIXES: dict[str, Callable[[Node, int], None]] = {
+    "BatchNormalization": _batch_normalization,
+    "Cast": _cast,
+    "DFT": _dft,
+    "GRU": _gru,
+    "GlobalLpPool": _lp_pool,
+    "GridSample": _grid_sample,
+    "LpPool": _lp_pool,
+    "Pad": _pad,
+    "Scatter": _scatter,
+    "TopK": _top_k,
+    "Upsample": _upsample,
+}

@@ -1,0 +1,52 @@
+"""Puts operations in an order in which they can run. Tools that edit models often leave another."""
+
+from collections.abc import Sequence
+
+from graphferry.errors import InvalidModelError
+from graphferry_onnx._decoders import GraphIterator, OperationDecoder
+
+
+def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
+    """The positions of the operations: producers first, and otherwise as they came."""
+    producers = {name: k for k, operation in enumerate(operations) for name in operation.outputs if name}
+    reads = [_reads(operation) for operation in operations]
+    order: dict[int, None] = {}
+    for root in range(len(operations)):
+        path = {root: iter(reads[root])} if root not in order else {}
+        while path:
+            current = next(reversed(path))
+            for name in path[current]:
+                producer = producers.get(name)
+                if producer is not None and producer not in order:
+                    if producer in path:
+                        ring = list(path)[list(path).index(producer) :][:8]
+                        names = ", ".join(repr(operations[k].name or operations[k].outputs[0]) for k in ring)
+                        raise InvalidModelError(f"the graph has a cycle, through {names}")
+                    path[producer] = iter(reads[producer])
+                    break
+            else:
+                order[path.popitem()[0]] = None
+    return list(order)
+
+
+def _reads(operation: OperationDecoder) -> Sequence[str]:
+    """The names that an operation reads, those that its subgraphs capture included."""
+    names = operation.inputs
+    for value in operation.attributes.values():
+        if type(value) not in (int, float, str, tuple) and isinstance(value, GraphIterator):
+            names = [*names, *_free_names(value)]
+    return names
+
+
+def _free_names(graph: GraphIterator) -> list[str]:
+    read: list[str] = []
+    defined: set[str] = set()
+    for decoder in graph:
+        if isinstance(decoder, OperationDecoder):
+            read += _reads(decoder)
+            defined.update(decoder.outputs)
+        elif decoder.input_index >= 0 or decoder.info.is_constant:
+            defined.add(decoder.info.name)
+        elif decoder.output_index >= 0:
+            read.append(decoder.info.name)
+    return [name for name in dict.fromkeys(read) if name not in defined]
