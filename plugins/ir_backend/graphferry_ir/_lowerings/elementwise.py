@@ -1,6 +1,7 @@
 """Ops that work element by element."""
 
 import functools
+import math
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
@@ -9,10 +10,10 @@ from graphferry.opset import Lowerings, Target
 lowers = Lowerings()
 
 _SAME_NAME = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor IsNaN Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh
+    Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor IsNaN Log Sign Sin Sinh Sqrt Tan Tanh
 """
 _UNARY = {op: op for op in _SAME_NAME.split()} | {
-    "Ceil": "Ceiling", "HardSwish": "HSwish", "Neg": "Negative", "Not": "LogicalNot", "Relu": "ReLU",
+    "Ceil": "Ceiling", "Neg": "Negative", "Not": "LogicalNot",
 }  # fmt: skip
 _BINARY = {
     "Add": "Add", "And": "LogicalAnd", "Equal": "Equal", "Greater": "Greater",
@@ -57,8 +58,22 @@ def round_(ir: Target, x: Value) -> Value:
     return ir.Round(x, mode="half_to_even")
 
 
-@lowers("Gelu")
-def gelu(ir: Target, x: Value, *, approximate: str) -> Value:
-    if approximate not in ("none", "tanh"):
-        raise Unsupported(f"{approximate=} is not supported")
-    return ir.Gelu(x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
+@lowers("Mod")
+def modulo(ir: Target, a: Value, b: Value, *, fmod: int) -> Value:
+    return ir.call("Mod" if fmod else "FloorMod", a, b, auto_broadcast="numpy")
+
+
+@lowers("IsInf")
+def is_inf(ir: Target, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    return ir.IsInf(x, detect_negative=bool(detect_negative), detect_positive=bool(detect_positive))
+
+
+@lowers("Clip")
+def clip(ir: Target, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    """Clamp, which the runtime fuses into a convolution, takes only two finite and ordered numbers."""
+    least, most = (bound and bound.array() for bound in (low, high))
+    if least is None or most is None or not x.type.is_float:
+        raise Unsupported("Clamp needs constant bounds and a float operand")
+    if not -math.inf < float(least.item()) <= float(most.item()) < math.inf:
+        raise Unsupported("Clamp needs finite bounds in order")
+    return ir.Clamp(x, min=float(least.item()), max=float(most.item()))

@@ -1,6 +1,7 @@
 """Facts and evaluation of the ops that work element by element."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +9,13 @@ import numpy as np
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Array, ElementType, Fact, Value
-from graphferry.opset import OpRules, broadcast
+from graphferry.opset import Builder, OpRules, broadcast
 
 rules = OpRules()
 
 _UNARY = """
-    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Expm1 Floor Gelu
-    HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid
-    Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Clip Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Not
+    Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh
 """
 _BINARY = "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum Xor"
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -103,3 +103,38 @@ def power(a: Array, b: Array) -> Any:
     if a.dtype.kind != b.dtype.kind:
         raise Unsupported("signed and unsigned operands")
     return np.power(a, b)
+
+
+@rules.decomposes("Clip")
+def clip_by_extremes(op: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else op.Max(x, op.Reshape(low, []))
+    return x if high is None else op.Min(x, op.Reshape(high, []))
+
+
+@rules.decomposes("Reciprocal")
+def reciprocal(op: Builder, x: Value) -> Value:
+    return op.Div(1, x)
+
+
+@rules.decomposes("Mean")
+def mean(op: Builder, *operands: Value) -> Value:
+    return op.Div(op.Sum(*operands), len(operands))
+
+
+@rules.decomposes("IsInf")
+def is_inf(op: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    if detect_negative and detect_positive:
+        return op.Equal(op.Abs(x), math.inf)
+    if detect_negative or detect_positive:
+        return op.Equal(x, math.inf if detect_positive else -math.inf)
+    return op.Expand(False, op.Shape(x))
+
+
+@rules.decomposes("Expm1")
+def expm1(op: Builder, x: Value) -> Value:
+    return op.Sub(op.Exp(x), 1)
+
+
+@rules.decomposes("Log1p")
+def log1p(op: Builder, x: Value) -> Value:
+    return op.Log(op.Add(x, 1))

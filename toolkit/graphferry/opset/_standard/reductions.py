@@ -8,7 +8,8 @@ import numpy as np
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Array, Fact, Value
-from graphferry.opset import OpRules, known_ints, length_of, normal_axis, unknown_shape
+from graphferry.opset import Builder, OpRules, known_ints, length_of, normal_axis, unknown_shape
+from graphferry.opset._standard._numbers import working_type
 
 rules = OpRules()
 
@@ -47,3 +48,33 @@ def _reduce(
 
 for _kind, _function in _FUNCTIONS.items():
     rules.evaluates(f"Reduce{_kind}")(functools.partial(_reduce, _function))
+
+
+@rules.decomposes("ReduceL1")
+def l1(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    return op.ReduceSum(op.Abs(x), axes, **how)
+
+
+@rules.decomposes("ReduceSumSquare")
+def sum_square(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    return op.ReduceSum(op.Mul(x, x), axes, **how)
+
+
+@rules.decomposes("ReduceL2")
+def l2(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    return op.cast(op.Sqrt(op.ReduceSumSquare(op.cast(x, working_type(x.type)), axes, **how)), x.type)
+
+
+@rules.decomposes("ReduceLogSum")
+def log_sum(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    return op.cast(op.Log(op.ReduceSum(op.cast(x, working_type(x.type)), axes, **how)), x.type)
+
+
+@rules.decomposes("ReduceLogSumExp")
+def log_sum_exp(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    """The largest element is taken out first so that nothing overflows, unless it is itself infinite."""
+    real = op.cast(x, working_type(x.type))
+    peak = op.ReduceMax(real, axes, **how | {"keepdims": 1})
+    shift = op.Where(op.IsInf(peak), 0, peak)
+    logs = op.Log(op.ReduceSum(op.Exp(op.Sub(real, shift)), axes, **how))
+    return op.cast(op.Add(logs, shift if how["keepdims"] else op.ReduceSum(shift, axes, **how)), x.type)
