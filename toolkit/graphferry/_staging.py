@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+import signal
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
@@ -17,56 +19,94 @@ class Staging:
 
     def __init__(self, protected: Iterable[Path] = ()) -> None:
         self._protected = list(protected)
-        self._files: dict[Path, tuple[Path, BinaryIO]] = {}
+        self._temporaries: dict[Path, Path] = {}
+        self._handles: list[BinaryIO] = []
         self._folders: list[Path] = []
 
     @property
     def paths(self) -> list[Path]:
-        return list(self._files)
+        return list(self._temporaries)
 
     def create(self, path: Path) -> BinaryIO:
         """A new file, open for writing and reading, that will become `path`."""
-        if path in self._files:
+        if path in self._temporaries:
             raise OutputError(f"{path} would be written twice; choose another name for the output")
-        if path.is_dir():
-            raise OutputError(f"{path} is a folder")
-        if path.exists() and any(source.exists() and path.samefile(source) for source in self._protected):
-            raise OutputError(f"{path} is part of the source; choose another name for the output")
+        if path.exists():
+            if not path.is_file():
+                raise OutputError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
+            if any(source.exists() and path.samefile(source) for source in self._protected):
+                raise OutputError(f"{path} is part of the source; choose another name for the output")
+        # Each thing is noted before it is made, so that an interruption between the two leaves nothing.
+        self._temporaries[path] = _hidden(path, "part")
         for folder in reversed(path.parents):
             if not folder.exists():
-                folder.mkdir(exist_ok=True)
                 self._folders.append(folder)
-        temporary = path.with_name(f".{os.urandom(6).hex()}.part")
-        self._files[path] = temporary, temporary.open("x+b")
-        return self._files[path][1]
+                folder.mkdir(exist_ok=True)
+        self._handles.append(self._temporaries[path].open("x+b"))
+        return self._handles[-1]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        try:
-            if error is None:
-                self._commit()
-                return
-        except BaseException as failure:
-            error = failure
-        self._abandon()
+        with _signals_deferred():
+            try:
+                if error is None:
+                    self._commit()
+                    return
+            except BaseException as failure:
+                error = failure
+            self._abandon()
         if isinstance(error, OSError):
-            where = next(iter(self._files), error.filename)
-            raise OutputError(f"cannot write {where}: {error.strerror}") from error
+            where = next(iter(self._temporaries), error.filename or "the output")
+            raise OutputError(f"cannot write {where}: {error.strerror or error}") from error
         raise error
 
     def _commit(self) -> None:
-        for _, file in self._files.values():
-            file.close()
-        for path, (temporary, _) in reversed(self._files.items()):
-            temporary.replace(path)
+        """Earlier files step aside before new ones arrive, so that old and new are never seen as a set."""
+        for handle in self._handles:
+            handle.close()
+        files = self._temporaries
+        earlier = {
+            path: _hidden(path, "earlier") for path in files if len(files) > 1 and os.path.lexists(path)
+        }
+        _rename_all([*earlier.items(), *((files[path], path) for path in reversed(files))])
+        for path in earlier.values():
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def _abandon(self) -> None:
-        for temporary, file in self._files.values():
+        for undo in (
+            *(handle.close for handle in self._handles),
+            *(temporary.unlink for temporary in self._temporaries.values()),
+            *(folder.rmdir for folder in reversed(self._folders)),
+        ):
             with contextlib.suppress(OSError):
-                file.close()
-            temporary.unlink(missing_ok=True)
-        for folder in reversed(self._folders):
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+                undo()
+
+
+def _hidden(path: Path, role: str) -> Path:
+    return path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.{role}"  # Cut, as names have a limit.
+
+
+def _rename_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make all the moves, or take back those that were made."""
+    with contextlib.ExitStack() as undo:
+        for old, new in moves:
+            old.replace(new)
+            undo.callback(new.replace, old)
+        undo.pop_all()
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Deliver Ctrl-C and SIGTERM only after the block. No handler ever interrupts another thread."""
+    caught: list[int] = []
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: [signal.raise_signal(number) for number in caught[:1]])
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                if (handler := signal.getsignal(number)) is not None:  # None: set from C, so not restorable.
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, _: caught.append(number))
+        yield

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Dim, ElementType, Expr, Fact, FileRange, SourceFile, Tensor
+from graphferry.graph import Dim, ElementType, Expr, Fact, FileRange, Tensor
+from graphferry.sidefiles import SideFiles
 from graphferry_onnx._decoders import ExternalLocation, TensorMetaInfo
 
 _PLACEHOLDERS = frozenset({"?", "None", "-1", "*"})  # Names that mean "any size", each time anew.
@@ -26,13 +27,12 @@ def _dim(dim: int | str | None) -> Dim:
 class Weights:
     """Makes the tensors of one model, and remembers the side files that they lie in."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._files: dict[str, SourceFile] = {}
+    def __init__(self, origin: Path | None) -> None:
+        self._side_files = SideFiles(origin) if origin else None
 
     @property
     def paths(self) -> list[Path]:
-        return [file.path for file in self._files.values()]
+        return self._side_files.paths if self._side_files else []
 
     def tensor(self, info: TensorMetaInfo) -> Tensor:
         try:
@@ -64,24 +64,8 @@ class Weights:
         return Tensor(info.type, shape, elements.reshape(shape))
 
     def _locate(self, location: ExternalLocation, needed: int) -> FileRange:
-        if location.path not in self._files:
-            self._files[location.path] = self._open(location.path)
-        file, size = self._files[location.path], location.length or needed
-        if location.offset < 0 or location.offset + size > file.size:
+        if self._side_files is None:
             raise InvalidModelError(
-                f"its side file {file.path} is too short: it has {file.size} bytes, "
-                f"and the data runs from {location.offset} to {location.offset + size}"
+                f"its data is in the side file {location.path!r}, so the model must be given as a path"
             )
-        return FileRange(file, location.offset, size)
-
-    def _open(self, name: str) -> SourceFile:
-        if self._folder is None:
-            raise InvalidModelError(
-                f"its data is in the side file {name!r}, so the model must be given as a path"
-            )
-        path = self._folder / name
-        if not path.resolve().is_relative_to(self._folder.resolve()):
-            raise InvalidModelError(f"its side file {name!r} lies outside the model's folder")
-        if not path.is_file():
-            raise InvalidModelError(f"its side file {path} is missing")
-        return SourceFile(path)
+        return self._side_files.locate(location.path, location.offset, location.length or needed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ _NEWEST = {"": OPSET, "ai.onnx.ml": 5}
 _CONSTANT_TYPES = {"float": ElementType.FLOAT, "int": ElementType.INT64, "string": ElementType.STRING}
 
 
-def translate(source: GraphIterator) -> Model:
+def translate(source: GraphIterator, path: Path | None = None) -> Model:
     """The model, in the pinned opset, with its functions inlined. No facts are inferred."""
-    translator = _Translator(source)
+    translator = _Translator(source, path)
     scope = _Scope(Graph(source.name()), _opsets(source))
     translator.fill(scope, source)
     return Model(scope.graph, dict(source.metadata()), translator.weights.paths)
@@ -133,8 +134,8 @@ class _Contents:
 
 
 class _Translator:
-    def __init__(self, source: GraphIterator) -> None:
-        self.weights = Weights(source.model_dir())
+    def __init__(self, source: GraphIterator, path: Path | None) -> None:
+        self.weights = Weights(path or source.model_dir())
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in source.functions()}
         self._bodies: dict[GraphIterator, _Contents] = {}
         self._expansion = 0
