@@ -1,0 +1,96 @@
+"""Ops that read and write elements by position, pad, and draw random numbers."""
+
+import struct
+
+from graphferry.errors import Unsupported
+from graphferry.graph import Dim, ElementType, Value, bounds
+from graphferry.opset import Lowerings, Target, known_dim, normal_axis
+
+lowers = Lowerings()
+
+_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
+
+
+def _numeric(x: Value) -> Value:
+    if x.type is ElementType.STRING:
+        raise Unsupported("the runtime's own op takes no strings")
+    return x
+
+
+@lowers("Pad")
+def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value:
+    op, rank = ir.op, _numeric(x).rank
+    before, after = op.Slice(pads, [0], [rank]), op.Slice(pads, [rank], [2 * rank])
+    if not rank:
+        return x
+    if mode == "constant":
+        value = ir.scalar(0, like=x) if fill is None or fill.fact.shape == (0,) else op.Reshape(fill, [])
+        return ir.Pad(x, before, after, value, pad_mode=mode)
+    amounts = pads.ints() or pads.fact.dims
+    if mode not in ("edge", "reflect") or amounts is None:
+        raise Unsupported(f"IR has no {mode=} for pads of any size")
+    if not all(_fits(amount, size, mode) for amount, size in zip(amounts, x.shape * 2, strict=True)):
+        raise Unsupported("IR neither crops nor reflects more than once in this mode")
+    return ir.Pad(x, before, after, pad_mode=mode)
+
+
+def _fits(amount: Dim, size: Dim, mode: str) -> bool:
+    """An axis of free size passes: if it proves too short to mirror, the runtime stops as others do."""
+    return bounds(amount)[0] >= 0 and (mode == "edge" or amount == 0 or bounds(size - amount)[1] > 0)
+
+
+@lowers("GatherElements")
+def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
+    axis = normal_axis(axis, _numeric(x).rank)
+    others = [k for k in range(x.rank) if k != axis and x.shape[k] != indices.shape[k]]
+    if others:  # ONNX lets the indices be the smaller on any axis.
+        x = ir.op.Slice(x, [0] * len(others), ir.op.Gather(ir.op.Shape(indices), others), others)
+    return ir.GatherElements(x, indices, axis=axis)
+
+
+@lowers("GatherND")
+def gather_nd(ir: Target, x: Value, indices: Value, *, batch_dims: int) -> Value:
+    if not known_dim(indices, -1):
+        raise Unsupported("IR takes no empty tuples of indices")
+    return ir.GatherND(_numeric(x), indices, batch_dims=batch_dims)
+
+
+@lowers("ScatterElements")
+def scatter_elements(
+    ir: Target, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str
+) -> Value:
+    if reduction not in _REDUCTIONS:
+        raise Unsupported(f"{reduction=} is not supported")
+    return ir.ScatterElementsUpdate(
+        _numeric(x), indices, updates, axis, reduction=_REDUCTIONS[reduction], use_init_val=True
+    )
+
+
+@lowers("ScatterND")
+def scatter_nd(ir: Target, x: Value, indices: Value, updates: Value) -> Value:
+    if not known_dim(indices, -1):
+        raise Unsupported("IR takes no empty tuples of indices")
+    return ir.ScatterNDUpdate(_numeric(x), indices, updates)
+
+
+@lowers("NonZero")
+def non_zero(ir: Target, x: Value) -> Value:
+    found = ir.NonZero(_numeric(x), output_type="i64", out=ElementType.INT64)
+    return ir.Slice(found, [0], [0], [1]) if x.fact.shape == () else found  # IR gives a scalar one axis.
+
+
+@lowers("RandomUniformLike")
+def random_uniform(
+    ir: Target, x: Value, *, dtype: int | None, low: float, high: float, seed: float | None
+) -> Value:
+    """The runtime takes two seeds of 0 as none."""
+    op, type = ir.op, ElementType(dtype) if dtype else x.type
+    if not type.is_float:
+        raise Unsupported(f"it cannot draw {type} numbers")
+    if low >= high:  # Which the runtime rejects.
+        return op.Add(op.Mul(op.RandomUniformLike(x, dtype=dtype, seed=seed), high - low), low)
+    bits = 0 if seed is None else int.from_bytes(struct.pack("<f", seed), "little")
+    limits = op.constant(low, type), op.constant(high, type)
+    return ir.RandomUniform(
+        op.Shape(x), *limits, output_type=type, global_seed=int(seed is not None), op_seed=bits
+    )
