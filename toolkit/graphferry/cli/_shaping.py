@@ -4,7 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from graphferry.passes._shaping import Shaping
+import click
+
+_FLAGS = {
+    "dims": ("--dim", "NAME=SIZE", "Set a named dim everywhere: batch=1, sequence=1..512, total=2*past."),
+    "inputs": ("--input", "NAME[SHAPE]", "An input, or an inner tensor to start from: 'x[1,3,?,1..8],y'."),
+    "input_shape": ("--input_shape", "NAME:SHAPE", "Input shapes, as atc spells them: 'x:1,3,8,8;y:1,8'."),
+    "outputs": ("--output", "NAME", "An output, or an inner tensor to end at."),
+    "freeze": ("--freeze", "NAME=VALUE", "Make an input a constant: sr=16000."),
+}
 
 
 def with_shaping(function: Callable[..., None]) -> Callable[..., None]:
@@ -12,6 +20,10 @@ def with_shaping(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(*positional: Any, **arguments: Any) -> None:
-        function(*positional, shaping=Shaping(), **arguments)
+        shaping = {key: texts for key in _FLAGS if (texts := arguments.pop(key))}
+        function(*positional, shaping=shaping, **arguments)
 
-    return run
+    command: Callable[..., None] = run
+    for key, (flag, metavar, help) in reversed(_FLAGS.items()):
+        command = click.option(flag, key, metavar=metavar, multiple=True, help=help)(command)
+    return command

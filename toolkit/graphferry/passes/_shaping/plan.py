@@ -1,0 +1,91 @@
+"""The shaping options, read against one graph, and the order in which they are applied."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphferry.errors import InvalidModelError, UsageError
+from graphferry.graph import Array, Dim, Graph, Tensor, Value
+from graphferry.opset import OpSet, infer_facts
+from graphferry.passes._shaping import Shaping, bind, cut, names, syntax
+from graphferry.passes._shaping.freeze import freeze
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is asked for. Every name in it is known to the graph."""
+
+    dims: dict[str, Dim]
+    inputs: list[str]
+    """The tensors that are listed as inputs, in order."""
+    shapes: dict[str, syntax.Spans]
+    outputs: list[str]
+    frozen: dict[str, Array]
+
+    @staticmethod
+    def of(graph: Graph, shaping: Shaping) -> Plan:
+        """Read the options. The graph is not changed."""
+        tensors = names.tensors_of(graph)
+        dims, frozen = syntax.parse_dims(shaping.get("dims")), syntax.parse_freeze(shaping.get("freeze"))
+        shapes = syntax.parse_input_shape(shaping.get("input_shape"))
+        outputs = syntax.parse_outputs(shaping.get("outputs"), tensors)
+        entries = syntax.parse_inputs(shaping.get("inputs"), tensors)
+        inputs = [name for name, _ in entries]
+        if "" in inputs:
+            inputs = _by_position(graph, len(entries), frozen)
+        for name in (*inputs, *outputs):
+            if name not in tensors:
+                raise names.no_tensor(graph, name, tensors)
+        for name in (*frozen, *(name for name in shapes if name not in inputs)):
+            if name not in tensors or tensors[name].node:
+                raise names.no_input(graph, name)
+        if len({tensors[name] for name in inputs}) < len(inputs):
+            raise InvalidModelError(f"two of {names.listing(inputs)} are names of one tensor")
+        for name, (_, shape) in zip(inputs, entries, strict=True):
+            if shape is not None and shapes.setdefault(name, shape) != shape:
+                raise UsageError(f"{name!r} is given two shapes")
+        return Plan(bind.resolve(dims, bind.symbols_of(graph)), inputs, shapes, outputs, frozen)
+
+    def apply(self, graph: Graph, ops: OpSet) -> dict[str, Tensor]:
+        """Shape the graph, and return the values of the frozen inputs.
+
+        The outputs are cut before any fact is inferred, so a new shape need not suit what is cut away.
+        """
+        tensors = names.tensors_of(graph)
+        for name, shape in self.shapes.items():
+            if tensors[name].node is None:
+                bind.set_shape(tensors[name], shape)
+        for value in graph.inputs:
+            bind.bind(value, self.dims)
+        named = {name: tensors[name] for name in (*self.inputs, *self.shapes, *self.frozen)}
+        if self.outputs:
+            cut.cut_outputs(graph, {name: tensors[name] for name in self.outputs}, set(named.values()))
+        constants = {name: freeze(graph, named.pop(name), array) for name, array in self.frozen.items()}
+        if any(value.node for value in named.values()):
+            self._cut_inputs(graph, named, ops)
+        else:
+            cut.reorder(graph, [named[name] for name in self.inputs if name in named])
+        return constants
+
+    def _cut_inputs(self, graph: Graph, named: dict[str, Value], ops: OpSet) -> None:
+        inner = [name for name, value in named.items() if value.node]
+        infer_facts(graph, ops)
+        tensors = names.tensors_of(graph)  # Inference replaces the nodes that it decomposes at once.
+        made = {name: cut.cut_input(graph, name, tensors[name]) for name in inner if name in tensors}
+        for name in made.keys() & self.shapes.keys():
+            bind.set_shape(made[name], self.shapes[name])
+            bind.bind(made[name], self.dims)
+        cut.keep_only(graph, list((named | made).values()))
+        if idle := [name for name in inner if name not in made or not made[name].is_used]:
+            raise InvalidModelError(
+                f"no output depends on {names.listing(idle)}, so the cut there does nothing"
+            )
+
+
+def _by_position(graph: Graph, count: int, frozen: dict[str, Array]) -> list[str]:
+    inputs = [value.name for value in graph.inputs if value.name not in frozen]
+    if count != len(inputs):
+        raise InvalidModelError(
+            f"shapes without names must be one for each input, {names.listing(inputs)}, but there are {count}"
+        )
+    return inputs
