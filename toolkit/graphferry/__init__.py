@@ -8,12 +8,14 @@ from graphferry._toolkit import ProgressCallback, StrPath, Toolkit
 from graphferry.errors import Cancelled, GraphferryError, Unsupported
 from graphferry.graph import Model
 from graphferry.hookspecs import hookimpl
+from graphferry.opset import OpRules
 from graphferry.passes._shaping import Shaping
 
 __all__ = [
     "Cancelled",
     "GraphferryError",
     "Model",
+    "OpRules",
     "Progress",
     "Report",
     "Toolkit",

@@ -1,5 +1,6 @@
 """The values of the options that frontends and backends declare."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,13 +26,15 @@ def values_for(format: Frontend | Backend, given: Mapping[str, object]) -> dict[
     return {option.name: _parse(option, given.get(option.name, option.default)) for option in format.options}
 
 
-def _parse(option: Option, value: object) -> object:
+def _parse(option: Option, value: Any) -> object:
     kind = type(option.default)
     if type(value) is kind:
         return value
     try:
+        if kind is str:
+            return os.fspath(value)
         return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
-    except (KeyError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise UsageError(
             f"the option {option.name} takes a value of type {kind.__name__}, not {value!r}"
         ) from None

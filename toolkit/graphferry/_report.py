@@ -31,3 +31,5 @@ class Report:
     """The constants that stayed float32 although compression was asked for."""
     warnings: tuple[str, ...]
     seconds: float
+    failed_plugins: tuple[str, ...] = ()
+    """The installed plugins that failed, and so took no part. `Toolkit.plugins` says why."""

@@ -1,16 +1,16 @@
 """The way from a model to files: simplify, lower, compress, write."""
 
-import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from graphferry._export import Export
+from graphferry._log import log
 from graphferry._registry import Registry
 from graphferry._report import Progress, Report
 from graphferry._staging import Staging
-from graphferry.errors import InvalidModelError, OutputError
+from graphferry.errors import GraphferryError, InvalidModelError, PluginError
 from graphferry.graph import Model
 from graphferry.opset import infer_facts
 from graphferry.passes import prune, simplify
@@ -19,9 +19,7 @@ from graphferry.passes._fold import separate_symbols
 from graphferry.passes._lower import lower
 from graphferry.passes._precision import mark_precise
 from graphferry.passes._structures import resolve_structures
-from graphferry.plugin import Backend, PassContext
-
-_log = logging.getLogger("graphferry")
+from graphferry.plugin import Backend, Pass, PassContext
 
 
 class Saving:
@@ -31,10 +29,24 @@ class Saving:
         self, registry: Registry, backend: Backend, progress: Callable[[Progress], object] | None = None
     ) -> None:
         self._registry, self._backend = registry, backend
-        self._progress = progress or (lambda _: None)
+        self._callback = progress
+        self._interruption: BaseException | None = None
         self._warnings: dict[str, None] = {}
         self._compression = Compression(0, 0)
         self._started = time.perf_counter()
+
+    def announce(self, progress: Progress) -> None:
+        """Call the progress callback, and remember what it raises."""
+        if self._interruption:
+            raise self._interruption
+        if not progress.done:
+            log("debug", f"{progress.stage} for {self._backend.name}")
+        try:
+            if self._callback:
+                self._callback(progress)
+        except BaseException as error:
+            self._interruption = error
+            raise
 
     def prepare(self, model: Model, compress_to_fp16: bool = False) -> None:
         """Rewrite the model into what the backend takes, or raise UnsupportedModelError."""
@@ -42,7 +54,7 @@ class Saving:
         ops = self._registry.ops(backend.name)
         if not graph.outputs:
             raise InvalidModelError("the model has no outputs")
-        self._progress(Progress("lowering"))
+        self.announce(Progress("lowering"))
         separate_symbols(graph)
         self._run_passes("source", model)
         simplify(graph, ops)
@@ -52,7 +64,7 @@ class Saving:
             mark_precise(graph)
         self._lower(model)
         if compress_to_fp16:
-            self._compression = compress(graph, ops, lambda *at: self._progress(Progress("compressing", *at)))
+            self._compression = compress(graph, ops, lambda *at: self.announce(Progress("compressing", *at)))
             self._lower(model)
         self._run_passes("lowered", model)
 
@@ -68,16 +80,15 @@ class Saving:
         def advance(count: int) -> None:
             nonlocal done
             done += count
-            self._progress(Progress("writing", min(done, total), total))
+            self.announce(Progress("writing", min(done, total), total))
 
-        with Staging(model.source_files) as staging:
-            advance(0)
-            export = Export(path, options, staging, self._registry.resolve_constant, advance, self._warn)
-            self._backend.write(model, export)
-            if path not in staging.paths:
-                raise OutputError(f"the {self._backend.name} backend did not write {path}")
-            advance(total)
-        files = tuple(dict.fromkeys([path, *staging.paths]))
+        try:
+            files = self._write(model, path, options, advance, total)
+        except GraphferryError:
+            if self._interruption:  # It came through the backend, but is the caller's own.
+                raise self._interruption from None
+            raise
+        log("info", f"wrote {', '.join(map(str, files[:2]))}")
         return Report(
             format=self._backend.name,
             files=files,
@@ -87,7 +98,23 @@ class Saving:
             kept_float32=self._compression.kept,
             warnings=tuple(self._warnings),
             seconds=time.perf_counter() - self._started,
+            failed_plugins=tuple(name for name, plugin in self._registry.plugins.items() if plugin.failure),
         )
+
+    def _write(
+        self, model: Model, path: Path, options: Mapping[str, Any], advance: Callable[[int], None], total: int
+    ) -> tuple[Path, ...]:
+        backend, registry = self._backend, self._registry
+        with Staging(model.source_files) as staging:
+            advance(0)
+            backend.write(
+                model, Export(path, options, staging, registry.resolve_constant, advance, self._warn)
+            )
+            if path not in staging.paths:
+                problem = f"its backend {backend.name!r} did not write {path} through export.open"
+                raise PluginError(f"plugin {registry.owner(backend)!r}: {problem}")
+            advance(total)
+        return tuple(dict.fromkeys([path, *staging.paths]))
 
     def _lower(self, model: Model) -> None:
         if self._backend.lowers:
@@ -98,18 +125,30 @@ class Saving:
 
     def _run_passes(self, stage: str, model: Model) -> None:
         ops = self._registry.ops(self._backend.name)
-        for rewrite in self._registry.passes:
-            if rewrite.stage != stage or rewrite.backend not in (None, self._backend.name):
-                continue
-            if stage == "source":
+        passes = [
+            p for p in self._registry.passes if p.stage == stage and p.backend in (None, self._backend.name)
+        ]
+        if passes and stage == "source":
+            infer_facts(model.graph, ops)
+        for rewrite in passes:
+            if rewrite.run(model, PassContext(ops, self._warn)) is not False:
+                self._settle(model, rewrite)
+
+    def _settle(self, model: Model, rewrite: Pass) -> None:
+        """Bring the graph back to what the stage promises. It was sound before, so a fault is the pass's."""
+        ops = self._registry.ops(self._backend.name)
+        try:
+            if rewrite.stage == "source":
                 infer_facts(model.graph, ops)
-            changed = rewrite.run(model, PassContext(ops, self._warn))
-            if changed and stage == "simplified":
-                simplify(model.graph, ops)
-            elif changed and stage == "lowered":
+            elif rewrite.stage == "lowered" and self._backend.lowers:
                 self._lower(model)
+            else:
+                simplify(model.graph, ops)
+        except InvalidModelError as error:
+            problem = f"its pass {rewrite.name!r} left a faulty graph: {error}"
+            raise PluginError(f"plugin {self._registry.owner(rewrite)!r}: {problem}") from error
 
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings[message] = None
-            _log.info("warning: %s", message)
+            log("warning", message)

@@ -6,28 +6,56 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from graphferry._options import check_names, values_for
 from graphferry._registry import Registry
 from graphferry._report import Progress, Report
 from graphferry._saving import Saving
+from graphferry._selection import Choice
 from graphferry._sources import choose_frontend
-from graphferry.errors import InvalidModelError, UnsupportedModelError, UsageError
-from graphferry.graph import Model
-from graphferry.opset import infer_facts
+from graphferry.errors import InvalidModelError, PluginError, UnsupportedModelError, UsageError
+from graphferry.graph import Graph, Model, Node
+from graphferry.opset import Builder, infer_facts
 from graphferry.passes._shaping import Shaping, shape_model
-from graphferry.plugin import Backend
+from graphferry.plugin import Backend, PassContext
+
+if TYPE_CHECKING:
+    from graphferry._listing import PluginInfo
 
 StrPath: TypeAlias = str | os.PathLike[str]
 ProgressCallback: TypeAlias = Callable[[Progress], object]
 
 
 class Toolkit:
-    """A set of plugins, and the calls that use them."""
+    """A set of plugins, and the calls that use them. Threads may share one, and it pickles.
 
-    def __init__(self, plugins: Iterable[object] = ()) -> None:
-        self._registry = Registry(plugins)
+    It has the `installed` plugins, and then `plugins`, less those named in `disable`. Each of `plugins`
+    is the name of an installed one, the path of a .py file, or a module or object with hooks. Later
+    ones take precedence. If one of them fails that is an error; any other gives a warning.
+    """
+
+    def __init__(
+        self, plugins: Iterable[object] = (), *, installed: bool = True, disable: Iterable[str] = ()
+    ) -> None:
+        self._choice = Choice.of(plugins, installed, disable)
+        self._registry = Registry(self._choice.plugins())
+
+    def __getstate__(self) -> Choice:
+        return self._choice
+
+    def __setstate__(self, choice: Choice) -> None:
+        self._choice, self._registry = choice, Registry(choice.plugins())
+
+    def plugins(self) -> list[PluginInfo]:
+        """Each plugin, with what it offers or why it failed."""
+        from graphferry._listing import list_plugins
+
+        return list_plugins(self._registry)
+
+    def builder(self, place: Graph | Node) -> Builder:
+        """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""
+        return PassContext(self._registry.ops(), lambda _: None).builder(place)
 
     def load(
         self, source: object, *, options: Mapping[str, object] | None = None, **shaping: Unpack[Shaping]
@@ -69,8 +97,7 @@ class Toolkit:
         """`load`, then `save`."""
         backend = self._registry.backend(to, Path(destination).suffix)
         saving, values = Saving(self._registry, backend, progress), values_for(backend, options or {})
-        if progress:
-            progress(Progress("reading"))
+        saving.announce(Progress("reading"))
         model = self._read(source, options or {}, shaping, backend)
         with _naming(source):
             saving.prepare(model, compress_to_fp16)
@@ -85,6 +112,9 @@ class Toolkit:
         check_names(options, [frontend, *others])
         with _naming(source):
             model = frontend.read(source, values_for(frontend, options))
+            if not isinstance(model, Model):
+                problem = f"its frontend {frontend.name!r} returned a {type(model).__name__}, not a Model"
+                raise PluginError(f"plugin {self._registry.owner(frontend)!r}: {problem}")
             if isinstance(source, Path):
                 model.source_files.append(source.absolute())
             shape_model(model, shaping, self._registry.ops())

@@ -5,13 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 from graphferry._export import Export, OutputFile
-from graphferry.graph import Array, Model
-from graphferry.opset import OpSet
+from graphferry.errors import PluginError
+from graphferry.graph import Array, Graph, Model, Node
+from graphferry.opset import Builder, OpSet
 
-__all__ = ["Backend", "Export", "Frontend", "Option", "OutputFile", "Pass", "PassContext", "Runner"]
+__all__ = [
+    "API_VERSION",
+    "Backend",
+    "Export",
+    "Frontend",
+    "Option",
+    "OutputFile",
+    "Pass",
+    "PassContext",
+    "Runner",
+]
+
+API_VERSION = 1
+"""It grows when plugins are given something new. A plugin states the least it needs as `GRAPHFERRY_API`."""
+
+_Stage: TypeAlias = Literal["source", "simplified", "lowered"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,10 @@ class Option:
     name: str
     default: bool | int | float | str
     help: str
+
+    def __post_init__(self) -> None:
+        if type(self.default) not in (bool, int, float, str):
+            raise PluginError(f"the default of the option {self.name!r} must be a bool, int, float or str")
 
 
 @dataclass(frozen=True)
@@ -39,6 +59,9 @@ class Frontend:
     accepts: Callable[[object], bool] | None = None
     options: Sequence[Option] = ()
 
+    def __post_init__(self) -> None:
+        _check_suffixes(self)
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -54,6 +77,16 @@ class Backend:
     lowers: bool = True
     options: Sequence[Option] = ()
 
+    def __post_init__(self) -> None:
+        _check_suffixes(self)
+
+
+def _check_suffixes(format: Frontend | Backend) -> None:
+    if not all(Path(f"x{suffix}").suffix.lower() == suffix for suffix in format.suffixes):
+        raise PluginError(
+            f"the suffixes of {format.name!r} must be a list like ['.abc'], not {format.suffixes!r}"
+        )
+
 
 @dataclass(frozen=True)
 class PassContext:
@@ -61,6 +94,10 @@ class PassContext:
 
     ops: OpSet
     warn: Callable[[str], None]
+
+    def builder(self, place: Graph | Node) -> Builder:
+        """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""
+        return Builder.replacing(place, self.ops) if isinstance(place, Node) else Builder(place, self.ops)
 
 
 @dataclass(frozen=True)
@@ -73,22 +110,31 @@ class Pass:
     | "simplified" | folded and pruned, in standard ops |
     | "lowered" | in the backend's own ops |
 
-    A pass that changes a graph before lowering returns True, and the graph is then simplified again.
+    Unless a pass returns False, for "nothing changed", the graph is then simplified or lowered again.
     """
 
     name: str
-    stage: Literal["source", "simplified", "lowered"]
+    stage: _Stage
     run: Callable[[Model, PassContext], bool | None]
     backend: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.stage not in get_args(_Stage):
+            raise PluginError(
+                f"the pass {self.name!r} has the stage {self.stage!r}, not one of {get_args(_Stage)}"
+            )
 
 
 @dataclass(frozen=True)
 class Runner:
-    """A way to run a format's files.
+    """A way to run the files of the frontend or backend named `format`, on the named `runtime`.
 
     `run(path, inputs, inner)` returns the model's outputs by name, and also those of the inner tensors
-    named in `inner` that it can show.
+    named in `inner` that it can show. `inputs` is by name too. It may name inner tensors, at which the
+    model is then cut, and `inner` then says what to return. It raises UsageError if its runtime is not
+    installed.
     """
 
     format: str
     run: Callable[[Path, Mapping[str, Array], Sequence[str]], Mapping[str, Array]]
+    runtime: str = ""

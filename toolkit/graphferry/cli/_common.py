@@ -3,7 +3,8 @@
 import functools
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -15,12 +16,25 @@ from graphferry.errors import UsageError
 def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
     """Add the plugin options and --debug to a command, which gets a Toolkit as its first argument."""
 
+    @click.option(
+        "--plugin", "plugins", metavar="FILE.py", multiple=True, help="Load a plugin from one file."
+    )
+    @click.option(
+        "--disable-plugin",
+        "disable",
+        metavar="NAME",
+        multiple=True,
+        envvar="GRAPHFERRY_DISABLE_PLUGINS",
+        show_envvar=True,
+        help="Switch a plugin off.",
+    )
     @click.option("--debug", is_flag=True, help="Show a traceback with an error.")
     @functools.wraps(function)
-    def run(*, debug: bool, **arguments: Any) -> None:
+    def run(*, plugins: tuple[str, ...], disable: tuple[str, ...], debug: bool, **arguments: Any) -> None:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, and so clean up.
         try:
-            function(Toolkit(), **arguments)
+            with _warning_of_failures(Toolkit(plugins, disable=disable)) as toolkit:
+                function(toolkit, **arguments)
         except GraphferryError as error:
             if debug:
                 raise
@@ -28,6 +42,19 @@ def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
             sys.exit(2 if isinstance(error, UsageError) else 1)
 
     return run
+
+
+@contextmanager
+def _warning_of_failures(toolkit: Toolkit) -> Iterator[Toolkit]:
+    """Most plugins that fail do so as they load, but a hook is called only when the command needs it."""
+    early = list(toolkit._registry.warnings)
+    for warning in early:
+        say(f"warning: {warning}")
+    try:
+        yield toolkit
+    finally:
+        for warning in toolkit._registry.warnings[len(early) :]:
+            say(f"warning: {warning}")
 
 
 def printable(text: str) -> str:
