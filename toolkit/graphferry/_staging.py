@@ -103,10 +103,15 @@ def _signals_deferred() -> Iterator[None]:
     """Deliver Ctrl-C and SIGTERM only after the block. No handler ever interrupts another thread."""
     caught: list[int] = []
     with contextlib.ExitStack() as stack:
-        stack.callback(lambda: [signal.raise_signal(number) for number in caught[:1]])
+        stack.callback(_deliver, caught)
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:
                 if (handler := signal.getsignal(number)) is not None:  # None: set from C, so not restorable.
                     stack.callback(signal.signal, number, handler)
                     signal.signal(number, lambda number, _: caught.append(number))
         yield
+
+
+def _deliver(signals: list[int]) -> None:
+    for number in signals:
+        signal.raise_signal(number)

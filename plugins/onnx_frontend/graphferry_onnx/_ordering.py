@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from graphferry.errors import InvalidModelError
 from graphferry_onnx._decoders import GraphIterator, OperationDecoder
+from graphferry_onnx._limits import check_nesting
 
 
 def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
@@ -29,21 +30,22 @@ def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
     return list(order)
 
 
-def _reads(operation: OperationDecoder) -> Sequence[str]:
+def _reads(operation: OperationDecoder, depth: int = 0) -> Sequence[str]:
     """The names that an operation reads, those that its subgraphs capture included."""
     names = operation.inputs
     for value in operation.attributes.values():
         if type(value) not in (int, float, str, tuple) and isinstance(value, GraphIterator):
-            names = [*names, *_free_names(value)]
+            names = [*names, *_free_names(value, depth + 1)]
     return names
 
 
-def _free_names(graph: GraphIterator) -> list[str]:
+def _free_names(graph: GraphIterator, depth: int) -> list[str]:
+    check_nesting(depth)
     read: list[str] = []
     defined: set[str] = set()
     for decoder in graph:
         if isinstance(decoder, OperationDecoder):
-            read += _reads(decoder)
+            read += _reads(decoder, depth)
             defined.update(decoder.outputs)
         elif decoder.input_index >= 0 or decoder.info.is_constant:
             defined.add(decoder.info.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import ElementType, FileRange, SourceFile, Tensor
+from graphferry.graph import ElementType, FileRange, SourceFile
 from graphferry_onnx._decoders import (
     AttributeReference,
     ExternalLocation,
@@ -23,28 +22,32 @@ from graphferry_onnx._decoders import (
 )
 from graphferry_onnx._records import read_skeleton
 from graphferry_onnx._schema import MESSAGES
+from graphferry_onnx._sparse import Densifier
 
 _ATTRIBUTE_FIELDS = {
     1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 9: "tensors",
     11: "sparse_tensor", 13: "tp",
 }  # fmt: skip
-_MAX_SPARSE_BYTES = 2 << 30
 
 
 def open_file(path: Path) -> GraphIterator:
     """A model file. Large tensors are located and not loaded."""
-    source = SourceFile(path)
-    return _Model(read_skeleton(source), _Decoder(source), path.absolute().parent)
+    return _Model(SourceFile(path), path.absolute().parent)
 
 
 def open_bytes(data: bytes) -> GraphIterator:
-    """A serialised model."""
-    return _Model(data, _Decoder(None), None)
+    """A serialised model. Large tensors are views of it."""
+    return _Model(data, None)
+
+
+def open_proto(model: Any) -> GraphIterator:
+    """An onnx.ModelProto."""
+    return _HeldModel(model)
 
 
 def open_function(data: bytes) -> Function:
     """A serialised FunctionProto."""
-    return _Decoder(None).function(_parse("Function", data))
+    return _Decoder(data).function(_parse("Function", data))
 
 
 def _parse(message: str, data: bytes) -> Any:
@@ -66,8 +69,9 @@ def _opsets(imports: Any) -> dict[str, int]:
 class _Decoder:
     """Turns the messages of one file into decoders."""
 
-    def __init__(self, source: SourceFile | None) -> None:
+    def __init__(self, source: SourceFile | bytes) -> None:
         self._source = source
+        self._densifier = Densifier()
         self._attributes: dict[bytes, tuple[str, Any]] = {}
 
     def operation(self, node: Any) -> OperationDecoder:
@@ -133,10 +137,8 @@ class _Decoder:
                 info.external = _location({_text(e.key): _text(e.value) for e in tensor.external_data})
             elif raw := tensor.raw_data:
                 info.data = raw
-            elif tensor.payload_size:
-                if not self._source or tensor.payload_offset + tensor.payload_size > self._source.size:
-                    raise InvalidModelError("it is corrupt")
-                info.data = FileRange(self._source, tensor.payload_offset, tensor.payload_size)
+            elif getattr(tensor, "payload_size", 0):  # ONNX's own TensorProto has no such field.
+                info.data = self._payload(tensor.payload_offset, tensor.payload_size)
             elif type is ElementType.STRING:
                 info.any_data = list(map(_text, tensor.string_data))
             else:
@@ -145,30 +147,17 @@ class _Decoder:
             raise InvalidModelError(f"the tensor {info.name!r}: {error}") from error
         return info
 
+    def _payload(self, offset: int, size: int) -> FileRange | memoryview:
+        """What the record walker left in place. A file can forge the reference, so it is checked."""
+        source = self._source
+        if offset + size > (len(source) if isinstance(source, bytes) else source.size):
+            raise InvalidModelError("it is corrupt")
+        if isinstance(source, bytes):
+            return memoryview(source)[offset : offset + size]
+        return FileRange(source, offset, size)
+
     def sparse(self, sparse: Any) -> TensorMetaInfo:
-        """Neither target has sparse storage, so it is made dense, which costs its size."""
-        values, indices = self.tensor(sparse.values), self.tensor(sparse.indices)
-        shape, type = sparse.dims[:], values.type
-        label = f"the sparse tensor {values.name!r}"
-        if (
-            not type
-            or not isinstance(values.data, bytes)
-            or not isinstance(indices.data, bytes)
-            or not indices.type
-        ):
-            raise InvalidModelError(f"{label} holds strings or external data, which is not supported")
-        if min(shape, default=0) < 0 or type.nbytes(math.prod(shape)) > _MAX_SPARSE_BYTES:
-            raise InvalidModelError(f"{label} has the shape {shape}, which cannot be made dense")
-        try:
-            elements = Tensor.from_bytes(type, sparse.values.dims[:], values.data).numpy()
-            places = Tensor.from_bytes(indices.type, sparse.indices.dims[:], indices.data).numpy()
-            dense = np.zeros(shape, type.dtype)
-            dense.reshape(-1)[
-                np.ravel_multi_index(tuple(places.T), shape) if places.ndim == 2 else places
-            ] = elements
-        except (InvalidModelError, IndexError, TypeError, ValueError) as error:
-            raise InvalidModelError(f"{label} is inconsistent: {error}") from error
-        return TensorMetaInfo(values.name, type, shape, any_data=Tensor.of(dense))
+        return self._densifier.dense(self.tensor(sparse.values), self.tensor(sparse.indices), sparse.dims[:])
 
 
 def _location(entries: dict[str, str]) -> ExternalLocation:
@@ -252,11 +241,11 @@ class _FunctionBody(GraphIterator):
 
 
 class _Model(_Graph):
-    def __init__(self, data: bytes, decoder: _Decoder, folder: Path | None) -> None:
-        self._model, self._folder = _parse("Model", data), folder
+    def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
+        self._model, self._folder = _parse("Model", read_skeleton(source)), folder
         if not self._model.HasField("graph"):
             raise InvalidModelError("the file holds no graph: it is truncated, or is not an ONNX model")
-        super().__init__(self._model.graph, decoder)
+        super().__init__(self._model.graph, _Decoder(source))
 
     def opset_imports(self) -> Mapping[str, int]:
         predates_imports = 0 < self._model.ir_version < 3
@@ -270,3 +259,22 @@ class _Model(_Graph):
 
     def model_dir(self) -> Path | None:
         return self._folder
+
+
+class _HeldModel(_Model):
+    """A ModelProto. Its weights are copied out one by one: serialised whole, it could not pass 2 GB."""
+
+    def __init__(self, model: Any) -> None:
+        self._weights = model.graph.initializer
+        rest = type(model)(**_fields(model, without="graph"))
+        if model.HasField("graph"):
+            rest.graph.CopyFrom(type(model.graph)(**_fields(model.graph, without="initializer")))
+        super().__init__(rest.SerializeToString(), None)
+
+    def __iter__(self) -> Iterator[TensorDecoder | OperationDecoder]:
+        yield from super().__iter__()
+        yield from map(TensorDecoder, map(self._decoder.tensor, self._weights))
+
+
+def _fields(message: Any, without: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name != without}

@@ -4,16 +4,17 @@ It walks protobuf's record headers, descends only into large records on the way 
 each large payload for its offset and size. Protobuf then parses what is left, once.
 """
 
-import io
+from collections.abc import Callable
 
 from graphferry.errors import InvalidModelError
 from graphferry.graph import SourceFile
+from graphferry_onnx._limits import MAX_NESTING
 from graphferry_onnx._schema import PAYLOAD_OFFSET, PAYLOAD_SIZE
 
 _LARGE = 4096
 _WINDOW = 1 << 15
 _HEADER = 20  # The most that a tag and a length take.
-_MAX_DEPTH = 100
+_MAX_DEPTH = 3 * MAX_NESTING + 8  # Each level is a node, an attribute and a graph.
 _CHILDREN = {
     "model": {7: "graph", 25: "function"},
     "function": {7: "node"},
@@ -25,20 +26,31 @@ _CHILDREN = {
 _FLAT_PAYLOADS = (4, 9, 10)  # float_data, raw_data and double_data all hold little-endian elements.
 
 
-def read_skeleton(source: SourceFile) -> bytes:
-    """The file's bytes, with large tensor payloads replaced by references."""
+def read_skeleton(source: SourceFile | bytes) -> bytes:
+    """The model's bytes, with large tensor payloads replaced by references."""
+    if isinstance(source, bytes):
+        return _Walker(len(source), lambda start, end: source[start:end]).skeleton()
     with source.open() as handle:
-        return b"".join(_Walker(source, handle).strip("model", 0, source.size, 0))
+
+        def read(start: int, end: int) -> bytes:
+            data = bytearray(end - start)
+            source.fill(handle, start, memoryview(data))
+            return bytes(data)
+
+        return _Walker(source.size, read).skeleton()
 
 
 class _Walker:
-    def __init__(self, source: SourceFile, handle: io.FileIO) -> None:
-        self._source, self._handle = source, handle
+    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
+        self._size, self._fetch = size, fetch
         self._start, self._window = 0, b""
 
-    def strip(self, kind: str, position: int, end: int, depth: int) -> list[bytes]:
+    def skeleton(self) -> bytes:
+        return b"".join(self._strip("model", 0, self._size, 0))
+
+    def _strip(self, kind: str, position: int, end: int, depth: int) -> list[bytes]:
         if depth > _MAX_DEPTH:
-            raise InvalidModelError(f"its records nest more than {_MAX_DEPTH} deep")
+            raise InvalidModelError(f"subgraphs nest more than {MAX_NESTING} deep")
         children, parts, copied = _CHILDREN[kind], [], position
         payloads = []
         while position < end:
@@ -46,7 +58,7 @@ class _Walker:
             if kind == "tensor" and field in _FLAT_PAYLOADS:
                 payloads.append((position, body, following))
             elif following - body >= _LARGE and field in children:
-                inner = self.strip(children[field], body, following, depth + 1)
+                inner = self._strip(children[field], body, following, depth + 1)
                 parts += [
                     self._read(copied, position),
                     _varint(field << 3 | 2) + _varint(sum(map(len, inner))),
@@ -65,8 +77,8 @@ class _Walker:
         """A record's field number, and where its body starts and ends."""
         at = position - self._start
         if at < 0 or at + _HEADER > len(self._window):
-            self._window = self._read(position, min(position + _WINDOW, self._source.size)) + bytes(_HEADER)
-            self._window = self._window[:_WINDOW]
+            window = self._fetch(position, min(position + _WINDOW, self._size))
+            self._window = (window + bytes(_HEADER))[:_WINDOW]
             self._start, at = position, 0
         tag, at = _read_varint(self._window, at)
         wire, size = tag & 7, 0
@@ -78,7 +90,7 @@ class _Walker:
             size, at = _read_varint(self._window, at)
         body = self._start + at
         following = body + (size if wire == 2 else {0: 0, 1: 8, 5: 4}[wire])
-        if following > end == self._source.size:
+        if following > end == self._size:
             raise InvalidModelError(
                 f"the file is truncated: it has {end} bytes, but a record runs to byte {following}; "
                 "download it again"
@@ -92,9 +104,7 @@ class _Walker:
     def _read(self, start: int, end: int) -> bytes:
         if self._start <= start and end <= self._start + len(self._window):
             return self._window[start - self._start : end - self._start]
-        data = bytearray(end - start)
-        self._source.fill(self._handle, start, memoryview(data))
-        return bytes(data)
+        return self._fetch(start, end)
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:

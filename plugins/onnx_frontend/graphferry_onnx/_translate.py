@@ -31,13 +31,10 @@ from graphferry_onnx._decoders import (
     TensorMetaInfo,
 )
 from graphferry_onnx._lifting import lift
+from graphferry_onnx._limits import MAX_LOOP_NESTING, Expansion, check_nesting
 from graphferry_onnx._ordering import in_order
 from graphferry_onnx._tensors import Weights, fact_of
 
-MAX_NESTING = 32
-"""How deeply subgraphs and function calls may nest."""
-MAX_EXPANSION = 500_000
-"""How many nodes the calls of functions may add."""
 _NEWEST = {"": OPSET, "ai.onnx.ml": 5}
 _CONSTANT_TYPES = {"float": ElementType.FLOAT, "int": ElementType.INT64, "string": ElementType.STRING}
 
@@ -76,6 +73,7 @@ class _Scope:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     prefix: str = ""
     depth: int = 0
+    loops: int = 0
 
     def find(self, name: str) -> Value | None:
         """Raises KeyError for an undefined name. None is a function's omitted input."""
@@ -96,8 +94,7 @@ class _Scope:
         value.names += (self.prefix + name,)
 
     def nested(self, **changes: Any) -> _Scope:
-        if self.depth >= MAX_NESTING:
-            raise InvalidModelError(f"subgraphs and function calls nest more than {MAX_NESTING} deep")
+        check_nesting(self.depth + 1)
         return replace(self, values={}, captured={}, depth=self.depth + 1, **changes)
 
 
@@ -138,11 +135,12 @@ class _Translator:
         self.weights = Weights(path or source.model_dir())
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in source.functions()}
         self._bodies: dict[GraphIterator, _Contents] = {}
-        self._expansion = 0
 
     def fill(self, scope: _Scope, source: GraphIterator) -> None:
         """Build a whole graph. An input that has an initializer is that constant."""
         contents = _Contents.of(source)
+        if self._functions and not scope.depth:
+            Expansion(self._callee).check((operation for _, operation in contents.operations), {})
         for info in contents.inputs:
             if info.name not in contents.constants:
                 scope.define(info.name, scope.graph.add_input("", fact_of(info)))
@@ -180,7 +178,7 @@ class _Translator:
             problem = f"node {name!r} ({op_type}) reads {error.args[0]!r}, which nothing produces"
             raise InvalidModelError(problem) from None
         attributes = _bind(operation.attributes, scope.arguments) if operation.attributes else {}
-        if self._functions and (function := self._functions.get((domain, op_type, operation.overload))):
+        if self._functions and (function := self._callee(operation)):
             results = self._call(scope, function, name, inputs, attributes)
             if len(operation.outputs) > len(results):
                 raise InvalidModelError(f"node {name!r} has more outputs than the function {op_type}")
@@ -208,6 +206,9 @@ class _Translator:
                     info = declared[output]
                     value.fact = fact_of(replace(info, shape=info.shape and [None] * len(info.shape)))
 
+    def _callee(self, operation: OperationDecoder) -> Function | None:
+        return self._functions.get((_domain(operation.domain), operation.op_type, operation.overload))
+
     def _call(
         self,
         scope: _Scope,
@@ -219,9 +220,6 @@ class _Translator:
         if function.body not in self._bodies:
             self._bodies[function.body] = _Contents.of(function.body)
         contents = self._bodies[function.body]
-        self._expansion += len(contents.operations) + 1
-        if self._expansion > MAX_EXPANSION:
-            raise InvalidModelError(f"its functions expand to more than {MAX_EXPANSION} nodes")
         if len(inputs) > len(contents.inputs):
             raise InvalidModelError(f"node {name!r} has more inputs than the function {function.name}")
         opsets = {**scope.opsets, **_opsets(function.body)}
@@ -238,7 +236,9 @@ class _Translator:
             if type(value) in (int, float, str):
                 continue
             if isinstance(value, GraphIterator):
-                inner_scopes.append(scope.nested(graph=Graph(value.name()), outer=scope))
+                if (loops := scope.loops + (node.op in ("Loop", "Scan"))) > MAX_LOOP_NESTING:
+                    raise InvalidModelError(f"loops nest more than {MAX_LOOP_NESTING} deep at {node}")
+                inner_scopes.append(scope.nested(graph=Graph(value.name()), outer=scope, loops=loops))
                 self.fill(inner_scopes[-1], value)
                 attributes[key] = inner_scopes[-1].graph
             elif isinstance(value, TensorMetaInfo):

@@ -1,0 +1,20 @@
+"""From any source that the frontend accepts to a Model."""
+
+from pathlib import Path
+
+from graphferry import Model
+from graphferry_onnx._decoders import GraphIterator
+from graphferry_onnx._translate import translate
+
+
+def read(source: object) -> Model:
+    """`source` is a path, a GraphIterator, the bytes of a model, or a ModelProto."""
+    if isinstance(source, GraphIterator):
+        return translate(source)
+    from graphferry_onnx._protobuf import open_bytes, open_file, open_proto
+
+    if isinstance(source, Path):
+        return translate(open_file(source), source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return translate(open_bytes(bytes(source)))  # Copied only if it could change while it is borrowed.
+    return translate(open_proto(source))
