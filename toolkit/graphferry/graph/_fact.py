@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, cast
 
 from graphferry.graph._dim import Shape
+from graphferry.graph._layout import Layout
 from graphferry.graph._tensor import Tensor
 from graphferry.graph._types import ElementType
 
@@ -21,14 +22,26 @@ class Fact(NamedTuple):
     """The whole value. It may be large and lazy."""
     dims: Shape | None = None
     """The flat elements of a small integer tensor, such as a shape, when some are symbolic."""
-    uniform: float | None = None
-    """The number that all elements share, which can be known when the shape is not."""
+    fill: float | None = None
+    """The number in every element of a value that is not known whole. Read it through `uniform`."""
     kind: Literal["tensor", "sequence", "optional", "map"] = "tensor"
+    stored: Layout | None = None
+    """The layout of the constants that it is dequantized from. Read it through `layout`."""
 
     @staticmethod
     def of(tensor: Tensor) -> Fact:
         """The fact of a constant."""
         return Fact(tensor.type, tensor.shape, tensor)
+
+    @property
+    def uniform(self) -> float | None:
+        """The number that all elements share, which can be known when the shape is not."""
+        return self.value.uniform if self.fill is None and self.value else self.fill
+
+    @property
+    def layout(self) -> Layout | None:
+        """How a packed or quantized constant is stored. Every such constant has one, and nothing else."""
+        return self.stored or (self.value.layout if self.value else None)
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

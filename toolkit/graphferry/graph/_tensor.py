@@ -6,7 +6,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import final
+from typing import cast, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,12 @@ from graphferry.errors import InvalidModelError
 from graphferry.graph import _boxes
 from graphferry.graph._boxes import Box
 from graphferry.graph._files import FileRange
+from graphferry.graph._layout import Layout
 from graphferry.graph._packing import unpack
 from graphferry.graph._types import Array, ElementType
 
 PIECE_ELEMENTS = 1 << 20
+_SCANNED = 1024  # The most elements that are compared to see whether a tensor is uniform.
 _BAND_BYTES = 1 << 20
 _GAP_BYTES = 8192  # Skipping a longer gap between rows is cheaper than reading through it.
 
@@ -80,6 +82,28 @@ class Tensor:
     def nbytes(self) -> int:
         """Its size in a file; 0 for strings, which have no fixed width."""
         return self.type.nbytes(self.size)
+
+    @property
+    def layout(self) -> Layout | None:
+        """How its elements are packed in a file, if they are narrower than a byte."""
+        return Layout(str(self.type), self.shape, (1,) * len(self.shape)) if 0 < self.type.bits < 8 else None
+
+    @property
+    def uniform(self) -> float | None:
+        """The number that all its elements share, if that shows without reading a large tensor."""
+        storage, type = self.storage, self.type
+        if not self.size or not (type.is_float or type.is_integer or type is ElementType.BOOL):
+            return None
+        if isinstance(storage, np.ndarray):  # A broadcast axis repeats its first element.
+            array = storage[(*(slice(None if stride else 1) for stride in storage.strides), ...)]
+        elif self.size <= _SCANNED and isinstance(storage, FileRange):
+            array = self.numpy()
+        else:
+            return None
+        if array.size > _SCANNED:
+            return None
+        data = array.tobytes()  # Bits are compared, as 0.0 equals -0.0 and NaN equals nothing.
+        return cast(float, array.item(0)) if data == data[: array.itemsize] * array.size else None
 
     def numpy(self) -> Array:
         """The whole value, which costs its size in memory. Do not write to it."""
