@@ -1,0 +1,151 @@
+"""Convolutions. Every form decomposes into the plain one, whose padding is explicit."""
+
+from typing import Any
+
+from graphferry.errors import InvalidModelError, Unknown, Unsupported
+from graphferry.graph import Dim, Expr, Fact, Node, Value
+from graphferry.opset import Builder, OpRules, size_of, unknown_shape
+from graphferry.opset._shapes import as_shape, same_dim
+from graphferry.opset._standard._layers import per_channel
+from graphferry.opset._standard._windows import (
+    SAME,
+    Ints,
+    Window,
+    attributes_of,
+    counts,
+    pad_for,
+    windows_of,
+)
+
+rules = OpRules()
+
+
+def _windows(x: Value, w: Value, kernel_shape: Ints | None = None, **geometry: Any) -> list[Window]:
+    same_dim(x.rank, w.rank, "the ranks of the input and the weights")
+    for stated, actual in zip(kernel_shape or (), w.shape[2:], strict=False):
+        same_dim(stated, actual, "kernel_shape and the weights")
+    return windows_of(x.rank, kernel_shape or w.shape[2:], **geometry)
+
+
+def _result(x: Value, b: Value | None, channels: Dim, sizes: tuple[Dim, ...]) -> Fact:
+    if b is not None and b.fact.shape is not None:
+        channels = same_dim(channels, size_of(b.shape), "the numbers of filters and of biases")
+    return Fact(x.fact.type, (x.shape[0], channels, *sizes))
+
+
+@rules.facts("Conv")
+def conv_facts(x: Value, w: Value, b: Value | None = None, *, group: int, **geometry: Any) -> Fact:
+    if x.fact.shape is None:
+        return Fact(x.fact.type, (Expr.unknown(), w.shape[0], *unknown_shape(w.rank - 2)))
+    windows = _windows(x, w, **geometry)
+    same_dim(x.shape[1], w.shape[1] * group, "the channels of the input and the weights")
+    return _result(x, b, w.shape[0], counts(windows, x.shape))
+
+
+@rules.cost("Conv")
+def conv_cost(x: Value, w: Value, b: Value | None = None, *, node: Node) -> Dim:
+    return size_of(node.outputs[0].shape) * size_of(w.shape[1:])
+
+
+@rules.decomposes("Conv")
+def conv(op: Builder, x: Value, w: Value, b: Value | None = None, *, group: int, **geometry: Any) -> Value:
+    if geometry["auto_pad"] == "NOTSET":
+        raise Unsupported("this convolution has no simpler form")
+    windows = _windows(x, w, **geometry)
+    try:
+        windows = [window.explicit(size) for window, size in zip(windows, x.shape[2:], strict=True)]
+    except Unknown:
+        x, windows = pad_for(op, x, windows)
+    return op.Conv(x, w, b, group=group, **attributes_of(windows))
+
+
+def _transposed_sizes(
+    x: Value, windows: list[Window], output_padding: Ints | None, output_shape: Ints | None
+) -> list[tuple[Dim, Dim]]:
+    """For each spatial axis, the size that the kernels cover and the size of the result."""
+    count = len(windows)
+    sizes: list[tuple[Dim, Dim]] = []
+    extras = output_padding or (0,) * count
+    if len(extras) != count or (output_shape and len(output_shape) not in (count, count + 2)):
+        raise InvalidModelError(f"output_padding or output_shape does not suit an input of rank {x.rank}")
+    for k, (window, size) in enumerate(zip(windows, x.shape[2:], strict=True)):
+        covered = (size - 1) * window.stride + window.extent + extras[k]
+        if output_shape:
+            sizes.append((covered, output_shape[k - count]))
+        elif window.auto_pad in SAME:
+            sizes.append((covered, size * window.stride))
+        else:
+            sizes.append((covered, covered - window.begin - window.end))
+    return sizes
+
+
+@rules.facts("ConvTranspose")
+def conv_transpose_facts(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    group: int,
+    output_padding: Ints | None,
+    output_shape: Ints | None,
+    **geometry: Any,
+) -> Fact:
+    if x.fact.shape is None:
+        return Fact(x.fact.type, (Expr.unknown(), w.shape[1] * group, *unknown_shape(w.rank - 2)))
+    sizes = _transposed_sizes(x, _windows(x, w, **geometry), output_padding, output_shape)
+    same_dim(x.shape[1], w.shape[0], "the channels of the input and the weights")
+    return _result(x, b, w.shape[1] * group, as_shape([size for _, size in sizes]))
+
+
+@rules.cost("ConvTranspose")
+def conv_transpose_cost(x: Value, w: Value, b: Value | None = None) -> Dim:
+    return size_of(x.shape) * size_of(w.shape[1:])
+
+
+@rules.decomposes("ConvTranspose")
+def conv_transpose(
+    op: Builder,
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    group: int,
+    output_padding: Ints | None,
+    output_shape: Ints | None,
+    **geometry: Any,
+) -> Value:
+    """In the plain form, pads are explicit and output_padding is less than the stride."""
+    windows = _windows(x, w, **geometry)
+    extras = list(output_padding or [0] * len(windows))
+    automatic = bool(output_shape) or geometry["auto_pad"] in SAME
+    if geometry["auto_pad"] == "NOTSET" and not automatic and _within_strides(extras, windows):
+        raise Unsupported("this convolution has no simpler form")
+    for k, (covered, size) in enumerate(_transposed_sizes(x, windows, output_padding, output_shape)):
+        if automatic and isinstance(excess := covered - size, int):
+            windows[k] = windows[k].split(max(excess, 0))
+            extras[k] += max(-excess, 0)
+        elif automatic and windows[k].auto_pad == "NOTSET":  # output_shape alone splits its pads like this.
+            windows[k] = windows[k]._replace(auto_pad="SAME_LOWER")
+    if all(window.auto_pad == "NOTSET" for window in windows) and _within_strides(extras, windows):
+        return op.ConvTranspose(x, w, b, group=group, output_padding=extras, **attributes_of(windows))
+    y = op.ConvTranspose(x, w, group=group, **attributes_of([window.split(0) for window in windows]))
+    for k, window in enumerate(windows):
+        y = _trim(op, y, k + 2, window, extras[k], output_shape[k - len(windows)] if output_shape else 0)
+    return y if b is None else op.Add(y, per_channel(op, b, x.rank))
+
+
+def _within_strides(extras: list[int], windows: list[Window]) -> bool:
+    return all(extra < window.stride for extra, window in zip(extras, windows, strict=True))
+
+
+def _trim(op: Builder, y: Value, axis: int, window: Window, extra: int, wanted: int) -> Value:
+    """Cut the padding off one axis of an unpadded result, extending it with zeros where it falls short."""
+    covered = op.Add(op.dim(y, axis), extra)
+    if window.auto_pad in SAME:
+        excess = op.Max(op.Sub(covered, wanted), 0)
+        begin = op.Div(excess if window.auto_pad == "SAME_UPPER" else op.Add(excess, 1), 2)
+        end = op.Add(begin, wanted)
+    else:
+        begin, end = op.constant(window.begin), op.Sub(covered, window.end)
+    y = op.Pad(y, [0, op.Max(op.Sub(end, op.dim(y, axis)), 0)], None, [axis])
+    return op.Slice(y, [begin], [end], [axis])
