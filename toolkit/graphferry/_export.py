@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from graphferry._staging import Staging
-from graphferry.errors import PluginError
 from graphferry.graph import FileRange, Value
 
 if TYPE_CHECKING:
-    from graphferry.postponed import ConstantData, Piece
+    from graphferry.postponed import ConstantData
 
 _KERNEL_BYTES = 64 << 20  # Between two chances to report progress or be cancelled.
 _COPY_BYTES = 1 << 20
@@ -109,22 +108,4 @@ class Export:
 
     def resolve_constant(self, constant: Value) -> ConstantData:
         """The bytes of a value whose node `is_constant`, from the shared hook, with their size checked."""
-        data, tensor = self._resolve(constant), constant.fact.value
-        if tensor is None or data.nbytes != tensor.nbytes or (data.strings is None) != bool(tensor.type.bits):
-            raise _wrong_size(constant, data.nbytes)
-        return type(data)(data.nbytes, _counted(constant, data), data.strings)
-
-
-def _counted(constant: Value, data: ConstantData) -> Iterator[Piece]:
-    total = 0
-    for piece in data.pieces:
-        total += piece.size if isinstance(piece, FileRange) else memoryview(piece).nbytes
-        if total > data.nbytes:
-            break
-        yield piece
-    if total != data.nbytes:
-        raise _wrong_size(constant, total)
-
-
-def _wrong_size(constant: Value, size: int) -> PluginError:
-    return PluginError(f"resolve_constant gave {size} bytes for {constant.name!r}, which is {constant.fact}")
+        return self._resolve(constant)

@@ -4,6 +4,7 @@ from graphferry.graph._dim import Dim, Expr, Shape, bounds, max_dim, min_dim
 from graphferry.graph._fact import Fact
 from graphferry.graph._files import FileRange, SourceFile
 from graphferry.graph._graph import Graph, Model, Node, Value, constant_node
+from graphferry.graph._layout import Layout
 from graphferry.graph._rewrite import replace_node, replace_output_update_name, replace_value
 from graphferry.graph._runtime_info import (
     DECOMPRESSION,
@@ -27,6 +28,7 @@ __all__ = [
     "FileRange",
     "FusedNames",
     "Graph",
+    "Layout",
     "Model",
     "Node",
     "RuntimeAttribute",

@@ -6,12 +6,13 @@ edit costs time only in what it touches.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, final
 
-from graphferry.errors import InvalidModelError, Unknown
+from graphferry.errors import InvalidModelError, Unknown, UsageError
 from graphferry.graph._dim import Shape
 from graphferry.graph._fact import Fact
 from graphferry.graph._tensor import Tensor
@@ -203,6 +204,15 @@ class Graph:
         """Say what it returns. An output keeps its name whichever value comes to feed it."""
         self._sink.set_inputs(values)
         self.output_names = [value.name for value in self.outputs] if names is None else list(names)
+
+    def value(self, name: str) -> Value:
+        """The input, output or inner value with a name. The search takes time in the size of the graph."""
+        if name in self.output_names:
+            return self.outputs[self.output_names.index(name)]
+        for value in itertools.chain(self.inputs, (value for node in self for value in node.outputs)):
+            if name in value.names:
+                return value
+        raise UsageError(f"the graph has no value named {name!r}")
 
     def insert(self, node: Node, before: Node | None = None) -> Node:
         """Put a node before another, or at the end."""

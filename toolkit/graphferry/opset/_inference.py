@@ -6,6 +6,7 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Graph, Node, Tensor, Value
 from graphferry.graph._graph import POSTPONED
 from graphferry.opset import _builder, _control_facts
+from graphferry.opset._constant_facts import describe_constants
 from graphferry.opset._constants import fold_values, postpone_values
 from graphferry.opset._rules import OpSet, Rule
 from graphferry.opset._signatures import signature
@@ -41,7 +42,7 @@ def infer_node(node: Node, ops: OpSet, depth: int = 0) -> None:
     try:
         facts = _facts(node, op, ops, depth)
         if POSTPONED not in node.rt_info:
-            facts = _with_values(node, facts, ops)
+            facts = describe_constants(node, _with_values(node, facts, ops), ops)
     except NodeError:
         raise
     except InvalidModelError as error:

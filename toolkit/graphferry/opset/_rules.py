@@ -12,7 +12,7 @@ from graphferry.errors import GraphferryError, InvalidModelError, PluginError, U
 from graphferry.graph import Node
 from graphferry.opset._signatures import signature
 
-Kind: TypeAlias = Literal["facts", "evaluation", "cost", "decomposition", "lowering"]
+Kind: TypeAlias = Literal["facts", "evaluation", "cost", "layout", "decomposition", "lowering"]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
@@ -56,7 +56,7 @@ class Rule:
         for name, value in attributes.items():
             if parameters.takes_any or name in parameters.keywords:
                 keywords[name] = value
-            elif self.kind not in ("facts", "cost") and not (
+            elif self.kind not in ("facts", "cost", "layout") and not (
                 standard and standard.defaults.get(name) == value
             ):
                 raise Unsupported(f"the attribute {name}={value!r:.60} is not supported")
@@ -122,6 +122,10 @@ class OpRules(_Collector):
     def cost(self, *ops: str) -> Callable[[_F], _F]:
         """`rule(*values, **attributes) -> Dim`: the number of multiply-adds."""
         return self._collect("cost", ops)
+
+    def layouts(self, *ops: str) -> Callable[[_F], _F]:
+        """`rule(*values, **attributes) -> Layout`: how the op reads a packed operand, or each in turn."""
+        return self._collect("layout", ops)
 
     def decomposes(self, *ops: str, at_once: bool = False) -> Callable[[_F], _F]:
         """`rule(builder, *values, **attributes) -> Value`: the op in terms of other ops.

@@ -20,7 +20,9 @@ from graphferry.graph._tensor import Lazy
 from graphferry.opset import OpSet, infer_facts
 from graphferry.opset._control_facts import taken_branch
 from graphferry.opset._inference import DEFERRED
+from graphferry.passes._absorb import absorb_axes
 from graphferry.passes._prune import prune
+from graphferry.passes._uniform import bypass_uniform
 from graphferry.postponed import _deferred_node
 
 
@@ -28,6 +30,8 @@ def simplify(graph: Graph, ops: OpSet) -> None:
     """Prune, infer facts and fold."""
     prune(graph)
     infer_facts(graph, ops)
+    absorb_axes(graph, ops)
+    bypass_uniform(graph)
     fold(graph)
     prune(graph)
 

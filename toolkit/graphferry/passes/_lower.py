@@ -114,7 +114,7 @@ class _Lowering:
         vague = [v for v in node.inputs if v and (v.fact.shape is None or v.fact.type is None)]
         if self.refusals and vague and any(isinstance(error, Unknown) for error in errors):
             return  # An op that was refused earlier has left it without facts, and it may well convert.
-        reason = "; ".join(dict.fromkeys(map(str, errors))) or _NO_RULE
+        reason = "; ".join(dict.fromkeys(filter(None, map(str, errors)))) or _NO_RULE
         if node.op != source.op:
             reason = f"it needs {node.op}: {reason}"
         self.refusals[Refusal(source.name, source.op, reason)] = None
