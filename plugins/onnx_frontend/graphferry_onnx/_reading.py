@@ -7,14 +7,17 @@ from graphferry_onnx._decoders import GraphIterator
 from graphferry_onnx._translate import translate
 
 
-def read(source: object) -> Model:
-    """`source` is a path, a GraphIterator, the bytes of a model, or a ModelProto."""
+def read(source: object, folder: Path | None = None) -> Model:
+    """`source` is a path, a GraphIterator, the bytes of a model, or a ModelProto.
+
+    `folder` holds its external data, if that is not beside it.
+    """
     if isinstance(source, GraphIterator):
-        return translate(source)
+        return translate(source, folder)
     from graphferry_onnx._protobuf import open_bytes, open_file, open_proto
 
     if isinstance(source, Path):
-        return translate(open_file(source), source)
+        return translate(open_file(source), folder or source)
     if isinstance(source, bytes | bytearray | memoryview):
-        return translate(open_bytes(bytes(source)))  # Copied only if it could change while it is borrowed.
-    return translate(open_proto(source))
+        return translate(open_bytes(bytes(source)), folder)  # Only a mutable buffer is copied.
+    return translate(open_proto(source), folder)

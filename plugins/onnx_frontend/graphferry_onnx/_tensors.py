@@ -66,6 +66,7 @@ class Weights:
     def _locate(self, location: ExternalLocation, needed: int) -> FileRange:
         if self._side_files is None:
             raise InvalidModelError(
-                f"its data is in the side file {location.path!r}, so the model must be given as a path"
+                f"its data is in the side file {location.path!r}, so the model must be given as a path, "
+                "or its folder as the option external_data_dir"
             )
         return self._side_files.locate(location.path, location.offset, location.length or needed)

@@ -40,7 +40,10 @@ _CONSTANT_TYPES = {"float": ElementType.FLOAT, "int": ElementType.INT64, "string
 
 
 def translate(source: GraphIterator, path: Path | None = None) -> Model:
-    """The model, in the pinned opset, with its functions inlined. No facts are inferred."""
+    """The model, in the pinned opset, with its functions inlined. No facts are inferred.
+
+    `path` is the model's file, or the folder of its side files.
+    """
     translator = _Translator(source, path)
     scope = _Scope(Graph(source.name()), _opsets(source))
     translator.fill(scope, source)
