@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 _MAX_WEIGHT = 64  # A longer expression becomes an unknown, which keeps all arithmetic constant-time.
@@ -74,14 +74,14 @@ class Expr:
             left, right = (d if isinstance(d, int) else d.substitute(values) for d in atom[1:])
             return _FUNCTIONS[atom.function](left, right)
 
-        total: Dim = 0
+        result: Dim = 0
         for monomial, coefficient in self._terms.items():
             term: Dim = coefficient
             for atom, power in monomial:
                 for _ in range(power):
                     term *= resolve(atom)
-            total += term
-        return total
+            result += term
+        return result
 
     def _sole_atom(self) -> _Symbol | _Call | None:
         (monomial, coefficient), *others = self._terms.items()
@@ -180,6 +180,15 @@ def bounds(dim: Dim) -> tuple[float, float]:
     return low, high
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum of many dims. Unlike `+`, it stays exact however long it grows."""
+    terms: _Terms = {}
+    for dim in dims:
+        for monomial, coefficient in _terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return _from_terms(terms, capped=False)
+
+
 def min_dim(a: Dim, b: Dim) -> Dim:
     """The smaller of two dims."""
     low, high = bounds(a - b)
@@ -209,9 +218,21 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         return a // b
     if b < 0:
         return _floordiv(-a, -b)
+    if (merged := _merge_quotients(a, b)) is not None:
+        return merged
     whole = {m: c // b for m, c in a._terms.items() if c % b == 0 or not m}
     rest = _from_terms({m: c if m else c % b for m, c in a._terms.items() if c % b})
     return _from_terms(whole) + (_call("//", rest, b) if isinstance(rest, Expr) else 0)
+
+
+def _merge_quotients(a: Expr, b: int) -> Dim | None:
+    """`(x // c + k) // b` is `(x + k*c) // (b*c)`, which keeps a chain of strided ops short."""
+    offset = a._terms.get(_ONE, 0)
+    inner = a - offset
+    atom = inner._sole_atom() if isinstance(inner, Expr) else None
+    if not isinstance(atom, _Call) or atom.function != "//" or not isinstance(atom.right, int):
+        return None
+    return (atom.left + offset * atom.right) // (b * atom.right)
 
 
 def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
@@ -244,13 +265,13 @@ def _combine(a: _Monomial, b: _Monomial, sign: int) -> _Monomial:
     return frozenset(item for item in powers.items() if item[1])
 
 
-def _from_terms(terms: _Terms) -> Dim:
+def _from_terms(terms: _Terms, capped: bool = True) -> Dim:
     terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     if not any(terms):
         return terms.get(_ONE, 0)
     weight = sum(_weight(atom) * power for monomial in terms for atom, power in monomial)
     expr = Expr(terms, weight)
-    if weight > _MAX_WEIGHT or any(abs(c) > _MAX_COEFFICIENT for c in terms.values()):
+    if capped and (weight > _MAX_WEIGHT or any(abs(c) > _MAX_COEFFICIENT for c in terms.values())):
         return Expr.unknown(0 if bounds(expr)[0] >= 0 else -math.inf)
     return expr
 

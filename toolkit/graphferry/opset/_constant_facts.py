@@ -3,8 +3,7 @@
 import numpy as np
 
 from graphferry.errors import InvalidModelError, PluginError, Unsupported
-from graphferry.graph import Fact, Node, Tensor
-from graphferry.graph._layout import Layout
+from graphferry.graph import Fact, Layout, Node, Tensor
 from graphferry.opset._computed import conform, evaluate
 from graphferry.opset._piecewise import RESHAPES
 from graphferry.opset._rules import OpSet
@@ -36,7 +35,7 @@ def describe_constants(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
 
 def operand_layouts(node: Node, ops: OpSet) -> list[Layout | None]:
     """How a node reads each of its leading operands, as far as its op has a rule that says so."""
-    for rule in ops.own("layout", node.op):  # type: ignore[arg-type, unused-ignore]
+    for rule in ops.own("layout", node.op):
         try:
             found = rule.call(node, node.inputs)
         except Unsupported:

@@ -6,8 +6,7 @@ A change is declined, and its op stays, if it would split a block or store the w
 """
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Graph, Node, Value
-from graphferry.graph._layout import Layout
+from graphferry.graph import Graph, Layout, Node, Value
 from graphferry.opset import Builder, OpSet
 from graphferry.opset._piecewise import RESHAPES
 
