@@ -1,0 +1,63 @@
+"""Resize, in the forms that Interpolate gets right. The rest decomposes into gathers."""
+
+from graphferry.errors import Unsupported
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Lowerings, Target, normal_axes
+
+lowers = Lowerings()
+
+_MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
+_COORDINATES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
+_ROUNDINGS = ("ceil", "floor", "round_prefer_ceil", "round_prefer_floor")
+
+
+@lowers("Resize")
+def resize(
+    ir: Target,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    axes: tuple[int, ...] | None,
+    coordinate_transformation_mode: str,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+    extrapolation_value: float,
+    mode: str,
+    nearest_mode: str,
+) -> Value:
+    if (
+        mode not in _MODES
+        or coordinate_transformation_mode not in _COORDINATES
+        or nearest_mode not in _ROUNDINGS
+    ):
+        raise Unsupported("Interpolate lacks one of its modes")
+    if exclude_outside and mode == "cubic":
+        raise Unsupported("Interpolate cannot exclude the samples outside")
+    if not x.type.is_float and (mode != "nearest" or x.type not in (ElementType.INT8, ElementType.UINT8)):
+        raise Unsupported(f"Interpolate is not exact for {x.type}")
+    target = sizes if sizes and sizes.fact.shape != (0,) else scales
+    numbers = normal_axes(axes or range(x.rank), x.rank)
+    spatial = [k for k, number in enumerate(numbers) if number > 1]
+    if target is None or not spatial or x.rank > (4 if mode == "cubic" else 5):
+        raise Unsupported(f"Interpolate does not serve inputs of rank {x.rank}")
+    factors = None if target is sizes else target.array()
+    for k, number in enumerate(numbers):
+        same = ir.node.outputs[0].shape[number] == x.shape[number]
+        if number < 2 and not (same and (factors is None or factors[k] == 1)):
+            raise Unsupported("Interpolate resizes only the spatial axes")
+    spatial.sort(key=numbers.__getitem__)
+    return ir.Interpolate(
+        x,
+        ir.op.Gather(target, spatial),
+        [numbers[k] for k in spatial],
+        mode=_MODES[mode],
+        shape_calculation_mode="sizes" if target is sizes else "scales",
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        nearest_mode=nearest_mode,
+        antialias=False,
+        pads_begin=[0] * x.rank,
+        pads_end=[0] * x.rank,
+        cube_coeff=cubic_coeff_a,
+    )

@@ -1,0 +1,249 @@
+"""Resize. Interpolation is separable, so any form is a weighted gather along one axis after another."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphferry.errors import InvalidModelError
+from graphferry.graph import Dim, ElementType, Expr, Fact, Node, Shape, Value
+from graphferry.opset import Builder, OpRules, length_of, normal_axes, size_of
+from graphferry.opset._shapes import as_shape, dims_in
+from graphferry.opset._standard._interpolation import cubic_weights, linear_weights
+from graphferry.opset._standard._layers import choose, narrowed, widened
+
+rules = OpRules()
+
+_FLOAT, _INT64 = ElementType.FLOAT, ElementType.INT64
+_CROP = "tf_crop_and_resize"
+
+
+class _Axis(NamedTuple):
+    """One axis that is resized. Its sizes, scale and region of interest are float scalars."""
+
+    number: int
+    old: Value
+    new: Value
+    scale: Value
+    region: tuple[Value, Value] | None
+
+
+def _given(operand: Value | None) -> Value | None:
+    """Opset 11 has no way to omit an operand but to make it empty."""
+    return None if operand is None or operand.fact.shape == (0,) else operand
+
+
+def _target(x: Value, scales: Value | None, sizes: Value | None, axes: Sequence[int] | None) -> Sequence[int]:
+    """Check the operand that says what to resize to, and return the axes that it speaks of."""
+    found = normal_axes(axes or range(x.rank), x.rank)
+    operand = sizes or scales
+    if operand is None:
+        raise InvalidModelError("it has neither scales nor sizes")
+    if operand.fact.static_shape is not None and length_of(operand) != len(found):
+        raise InvalidModelError(f"it has {length_of(operand)} scales or sizes for {len(found)} axes")
+    return found
+
+
+def _scaled(size: Dim, scale: float) -> Dim:
+    if not 0 < scale < math.inf:
+        raise InvalidModelError(f"the scale {scale} is not positive")
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    ratio = Fraction(scale)
+    return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else Expr.unknown()
+
+
+def _new_sizes(old: Shape, scales: Value | None, sizes: Value | None, policy: str) -> Sequence[Dim]:
+    if sizes is None:
+        if scales and (factors := scales.array()) is not None:
+            return [_scaled(size, scale) for size, scale in zip(old, factors.ravel().tolist(), strict=True)]
+    elif sizes.fact.static_shape is not None and policy == "stretch":
+        return as_shape(dims_in(sizes))
+    elif sizes.ints() and all(isinstance(size, int) and size for size in old):
+        before = np.array(old, np.float32)
+        ratios = np.array(sizes.ints(), np.float32) / before
+        scale = ratios.min() if policy == "not_larger" else ratios.max()
+        return [int(size) for size in before * scale + np.float32(0.5)]
+    return [Expr.unknown() for _ in old]
+
+
+@rules.facts("Resize")
+def resize_facts(
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    axes: tuple[int, ...] | None,
+    keep_aspect_ratio_policy: str,
+) -> Fact:
+    scales, sizes = _given(scales), _given(sizes)
+    numbers = _target(x, scales, sizes, axes)
+    found = _new_sizes(tuple(x.shape[k] for k in numbers), scales, sizes, keep_aspect_ratio_policy)
+    new = dict(zip(numbers, found, strict=True))
+    return Fact(x.fact.type, tuple(new.get(k, size) for k, size in enumerate(x.shape)))
+
+
+@rules.cost("Resize")
+def resize_cost(x: Value, *operands: Value | None, mode: str, node: Node) -> Dim:
+    shape = node.outputs[0].shape
+    resized = sum(old != new for old, new in zip(x.shape, shape, strict=True))
+    return size_of(shape) * {"linear": 2, "cubic": 4}.get(mode, 0) * resized
+
+
+def _resized_axes(
+    op: Builder,
+    x: Value,
+    roi: Value | None,
+    scales: Value | None,
+    sizes: Value | None,
+    axes: Sequence[int] | None,
+    policy: str,
+) -> list[_Axis]:
+    """The axes that are not provably left alone."""
+    numbers = _target(x, scales, sizes, axes)
+    olds = [op.cast(op.dim(x, number), _FLOAT) for number in numbers]
+    asked = [op.cast(op.Gather(sizes or scales, k), _FLOAT) for k in range(len(numbers))]
+    if sizes is None:
+        factors, news = asked, [op.Floor(op.Mul(old, s)) for old, s in zip(olds, asked, strict=True)]
+    else:
+        factors, news = [op.Div(new, old) for old, new in zip(olds, asked, strict=True)], asked
+    if sizes and policy != "stretch":
+        factors = [op.call("Min" if policy == "not_larger" else "Max", *factors)] * len(numbers)
+        news = [op.Floor(op.Add(op.Mul(old, factors[0]), 0.5)) for old in olds]
+    shape = _new_sizes(tuple(x.shape[k] for k in numbers), scales, sizes, policy)
+    found = []
+    for k, number in enumerate(numbers):
+        region = None
+        if roi:
+            start, end = (op.cast(op.Gather(roi, index), _FLOAT) for index in (k, k + len(numbers)))
+            region = start, end
+        keeps_scale = factors[k].array() == 1 or (
+            sizes and policy == "stretch" and shape[k] == x.shape[number]
+        )
+        if not keeps_scale or (region and [end.array() for end in region] != [0, 1]):
+            found.append(_Axis(number, olds[k], news[k], factors[k], region))
+    return found
+
+
+def _half_pixel(op: Builder, i: Value, axis: _Axis) -> Value:
+    return op.Sub(op.Div(op.Add(i, 0.5), axis.scale), 0.5)
+
+
+def _half_pixel_symmetric(op: Builder, i: Value, axis: _Axis) -> Value:
+    adjustment = op.Div(axis.new, op.Mul(axis.old, axis.scale))
+    offset = op.Mul(op.Mul(axis.old, 0.5), op.Sub(1, adjustment))
+    return op.Sub(op.Add(offset, op.Div(op.Add(i, 0.5), axis.scale)), 0.5)
+
+
+def _pytorch_half_pixel(op: Builder, i: Value, axis: _Axis) -> Value:
+    return op.Where(op.Greater(axis.new, 1), _half_pixel(op, i, axis), 0)
+
+
+def _align_corners(op: Builder, i: Value, axis: _Axis) -> Value:
+    return op.Div(op.Mul(i, op.Sub(axis.old, 1)), op.Max(op.Sub(axis.new, 1), 1))
+
+
+def _crop(op: Builder, i: Value, axis: _Axis) -> Value:
+    if axis.region is None:
+        return _align_corners(op, i, axis)
+    (start, end), last = axis.region, op.Sub(axis.old, 1)
+    spread = op.Add(op.Mul(start, last), _align_corners(op, op.Mul(i, op.Sub(end, start)), axis))
+    return op.Where(op.Greater(axis.new, 1), spread, op.Mul(op.Mul(op.Add(start, end), 0.5), last))
+
+
+# Where in the input each position of the output lies.
+_COORDINATES: dict[str, Callable[[Builder, Value, _Axis], Value]] = {
+    "align_corners": _align_corners,
+    "asymmetric": lambda op, i, axis: op.Div(i, axis.scale),
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _half_pixel_symmetric,
+    "pytorch_half_pixel": _pytorch_half_pixel,
+    _CROP: _crop,
+    "tf_half_pixel_for_nn": lambda op, i, axis: op.Div(op.Add(i, 0.5), axis.scale),
+}
+_ROUNDINGS: dict[str, Callable[[Builder, Value], Value]] = {
+    "ceil": lambda op, at: op.Ceil(at),
+    "floor": lambda op, at: op.Floor(at),
+    "round_prefer_ceil": lambda op, at: op.Floor(op.Add(at, 0.5)),
+    "round_prefer_floor": lambda op, at: op.Ceil(op.Sub(at, 0.5)),
+}
+
+
+def _clamped(op: Builder, taps: Value, axis: _Axis) -> Value:
+    return op.Max(op.Min(taps, op.Sub(axis.old, 1)), 0)
+
+
+def _along(op: Builder, table: Value, x: Value, axis: _Axis) -> Value:
+    """A table whose first axis is the resized one, shaped to broadcast over the axes after it."""
+    after = x.rank - axis.number - 1
+    return op.Unsqueeze(table, range(table.rank, table.rank + after)) if after else table
+
+
+def _blend(
+    op: Builder,
+    x: Value,
+    axis: _Axis,
+    at: Value,
+    *,
+    mode: str,
+    antialias: int,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+) -> Value:
+    """Interpolate along one axis. Antialiasing stretches the kernel by the factor of the reduction."""
+    kernel = linear_weights if mode == "linear" else functools.partial(cubic_weights, a=cubic_coeff_a)
+    squeeze = op.Min(axis.scale, 1) if antialias else op.constant(1.0)
+    reach = op.cast(op.Ceil(op.Div(1 if mode == "linear" else 2, squeeze)), _INT64)
+    at = op.Unsqueeze(at, [1])
+    taps = op.Add(op.Floor(at), op.cast(op.Range(op.Sub(1, reach), op.Add(reach, 1), 1), _FLOAT))
+    weights, inside = kernel(op, op.Mul(op.Sub(taps, at), squeeze)), _clamped(op, taps, axis)
+    if exclude_outside:
+        weights = op.Where(op.Equal(taps, inside), weights, 0)
+    if exclude_outside or antialias:
+        total = op.ReduceSum(weights, [1])
+        weights = op.Div(weights, op.Where(op.Equal(total, 0), 1, total))
+    samples = op.Gather(x, op.cast(inside, _INT64), axis=axis.number)
+    weighted = op.Mul(samples, _along(op, op.cast(weights, x.type), x, axis))
+    return op.ReduceSum(weighted, [axis.number + 1], keepdims=0)
+
+
+@rules.decomposes("Resize")
+def resize(
+    op: Builder,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    axes: tuple[int, ...] | None,
+    coordinate_transformation_mode: str,
+    extrapolation_value: float,
+    keep_aspect_ratio_policy: str,
+    mode: str,
+    nearest_mode: str,
+    **kernel: Any,
+) -> Value:
+    choose("mode", mode, ("nearest", "linear", "cubic"))
+    choose("nearest_mode", nearest_mode, _ROUNDINGS)
+    choose("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
+    choose("keep_aspect_ratio_policy", keep_aspect_ratio_policy, ("stretch", "not_larger", "not_smaller"))
+    roi = _given(roi) if coordinate_transformation_mode == _CROP else None
+    resized = _resized_axes(op, x, roi, _given(scales), _given(sizes), axes, keep_aspect_ratio_policy)
+    y, outside = x if mode == "nearest" else widened(op, x), []
+    for axis in resized:
+        positions = op.cast(op.Range(0, op.cast(axis.new, _INT64), 1), _FLOAT)
+        at = _COORDINATES[coordinate_transformation_mode](op, positions, axis)
+        if mode == "nearest":
+            nearest = _clamped(op, _ROUNDINGS[nearest_mode](op, at), axis)
+            y = op.Gather(y, op.cast(nearest, _INT64), axis=axis.number)
+        else:
+            y = _blend(op, y, axis, at, mode=mode, **kernel)
+        if axis.region:
+            outside.append(_along(op, op.Not(op.Equal(at, _clamped(op, at, axis))), x, axis))
+    if outside:
+        y = op.Where(functools.reduce(op.Or, outside), op.cast(op.constant(extrapolation_value), y.type), y)
+    return narrowed(op, y, x.type)
