@@ -51,3 +51,30 @@ def conv_transpose(
     if any(extra >= stride for extra, stride in zip(extras, attributes["strides"], strict=True)):
         raise Unsupported("output_padding must be less than the stride")
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
+
+
+@lowers("DeformConv")
+def deform_conv(
+    ir: Target,
+    x: Value,
+    w: Value,
+    offsets: Value,
+    b: Value | None = None,
+    mask: Value | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    kernel_shape: Ints | None,
+    **window: Any,
+) -> Value:
+    if w.rank != 4:
+        raise Unsupported("IR's deformable convolution takes only images")
+    y = ir.DeformableConvolution(
+        *[x, offsets, w, mask][: 4 if mask else 3],
+        group=group,
+        deformable_group=offset_group,
+        bilinear_interpolation_pad=True,
+        out=ir.node.outputs[0].fact,
+        **geometry(w, auto_pad="NOTSET", **window),
+    )
+    return y if b is None else ir.op.Add(y, ir.op.Reshape(b, [1, -1, 1, 1]))

@@ -1,12 +1,14 @@
 """Convolutions. Every form decomposes into the plain one, whose padding is explicit."""
 
+import math
 from typing import Any
 
 from graphferry.errors import InvalidModelError, Unknown, Unsupported
-from graphferry.graph import Dim, Expr, Fact, Node, Value
-from graphferry.opset import Builder, OpRules, size_of, unknown_shape
+from graphferry.graph import Dim, Expr, Fact, Node, Value, bounds
+from graphferry.opset import Builder, OpRules, known_dim, length_of, size_of, unknown_shape
 from graphferry.opset._shapes import as_shape, same_dim
-from graphferry.opset._standard._layers import per_channel
+from graphferry.opset._standard._interpolation import sample, taps_around, zero_outside
+from graphferry.opset._standard._layers import choose, per_channel, widened
 from graphferry.opset._standard._windows import (
     SAME,
     Ints,
@@ -14,6 +16,7 @@ from graphferry.opset._standard._windows import (
     attributes_of,
     counts,
     pad_for,
+    positions,
     windows_of,
 )
 
@@ -42,8 +45,8 @@ def conv_facts(x: Value, w: Value, b: Value | None = None, *, group: int, **geom
     return _result(x, b, w.shape[0], counts(windows, x.shape))
 
 
-@rules.cost("Conv")
-def conv_cost(x: Value, w: Value, b: Value | None = None, *, node: Node) -> Dim:
+@rules.cost("CausalConvWithState", "Conv", "DeformConv")
+def conv_cost(x: Value, w: Value, *others: Value | None, node: Node) -> Dim:
     return size_of(node.outputs[0].shape) * size_of(w.shape[1:])
 
 
@@ -149,3 +152,108 @@ def _trim(op: Builder, y: Value, axis: int, window: Window, extra: int, wanted: 
         begin, end = op.constant(window.begin), op.Sub(covered, window.end)
     y = op.Pad(y, [0, op.Max(op.Sub(end, op.dim(y, axis)), 0)], None, [axis])
     return op.Slice(y, [begin], [end], [axis])
+
+
+@rules.decomposes("CausalConvWithState")
+def causal_conv(
+    op: Builder,
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str,
+    dilation: int,
+) -> list[Value]:
+    choose("activation", activation, ("none", "silu", "swish"))
+    history, length = (known_dim(w, 2) - 1) * dilation, op.dim(x, 2)
+    samples = op.Pad(x, [0, 0, history, 0, 0, 0]) if past is None else op.Concat(past, x, axis=2)
+    may_be_empty = bounds(x.shape[2])[0] < 1  # A convolution needs at least one window.
+    padded = op.Pad(samples, [0, 0, 0, 0, 0, 1]) if may_be_empty else samples
+    y = op.Conv(padded, w, b, group=known_dim(w, 0), dilations=[dilation])
+    y = op.Slice(y, [0], [length], [2]) if may_be_empty else y
+    present = op.Slice(samples, [length], [op.Add(length, history)], [2])
+    return [y if activation == "none" else op.Mul(y, op.Sigmoid(y)), present]
+
+
+@rules.facts("DeformConv")
+def deform_conv_facts(
+    x: Value,
+    w: Value,
+    offsets: Value,
+    b: Value | None = None,
+    mask: Value | None = None,
+    *,
+    offset_group: int,
+    **attributes: Any,
+) -> Fact:
+    same_dim(offsets.shape[1], offset_group * size_of(w.shape[2:]) * (w.rank - 2), "the offsets and the taps")
+    return conv_facts(x, w, b, **attributes)
+
+
+@rules.decomposes("DeformConv")
+def deform_conv(
+    op: Builder,
+    x: Value,
+    w: Value,
+    offsets: Value,
+    b: Value | None = None,
+    mask: Value | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    **geometry: Any,
+) -> Value:
+    """Sample each tap of each window, then weigh the samples with a convolution of size one."""
+    windows, wide = _windows(x, w, **geometry), widened(op, x)
+    count, taps = len(windows), math.prod(window.kernel for window in windows)
+    places, images = op.Shape(offsets, start=2), op.Mul(op.dim(x, 0), offset_group)
+    shifts = op.Reshape(widened(op, offsets), [images, taps, count, -1])
+    axes = []
+    for k, window in enumerate(windows):
+        size = op.dim(x, k + 2)
+        table = op.Transpose(positions(op, window, size), perm=(1, 0))
+        table = op.Unsqueeze(table, [axis for axis in range(2 * count) if axis % count != k])
+        regular = op.Reshape(op.Expand(table, [[w.kernel for w in windows], places]), [taps, -1])
+        at = op.Reshape(op.Add(op.Gather(shifts, k, axis=2), op.cast(regular, wide.type)), [-1])
+        axes.append(zero_outside(op, taps_around(op, at, "linear"), op.cast(size, wide.type)))
+    each = op.Mul(op.dim(shifts, 3), taps)
+    owners = op.Div(op.Range(0, op.Mul(images, each), 1), each)
+    samples = sample(op, op.Reshape(wide, [images, -1, op.Shape(x, start=2)]), owners, axes)
+    samples = op.cast(samples, x.type)
+    samples = op.Mul(samples, op.Reshape(mask, [-1, 1])) if mask else samples
+    columns = op.Transpose(op.Reshape(samples, [images, each, -1]), perm=(0, 2, 1))
+    columns = op.Reshape(columns, [op.dim(x, 0), op.Mul(op.dim(x, 1), taps), -1])
+    y = op.Conv(columns, op.Reshape(w, [0, -1, 1]), b, group=group)
+    return op.Reshape(y, [0, 0, places])
+
+
+@rules.decomposes("Col2Im")
+def col2im(
+    op: Builder,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints | None,
+    pads: Ints | None,
+    strides: Ints | None,
+) -> Value:
+    """Add each element to its place in a padded image. The windows give only the steps and the pads."""
+    count = length_of(image_shape)
+    windows = windows_of(count + 2, [1] * count, strides=strides, dilations=dilations, pads=pads)
+    padded = op.Add(image_shape, [window.begin + window.end for window in windows])
+    places = op.constant(0)
+    for k, window in enumerate(windows):
+        size, span = op.Gather(padded, k), op.Mul(op.Sub(op.Gather(block_shape, k), 1), window.dilation)
+        taps = op.Unsqueeze(op.Range(0, op.Add(span, 1), window.dilation), [1])
+        table = op.Add(taps, op.Range(0, op.Sub(size, span), window.stride))
+        table = op.Unsqueeze(table, [axis for axis in range(2 * count) if axis % count != k])
+        places = op.Add(op.Mul(places, size), table)
+    channels = op.Div(op.dim(x, 1), op.ReduceProd(block_shape))
+    blocks = op.Reshape(x, [op.dim(x, 0), channels, op.Size(places)], allowzero=1)
+    zeros = op.Expand(op.constant(0, x.type), [op.dim(x, 0), channels, op.ReduceProd(padded)])
+    indices = op.Expand(op.Reshape(places, [-1]), op.Shape(blocks))
+    image = op.Reshape(op.ScatterElements(zeros, indices, blocks, axis=2, reduction="add"), [0, 0, padded])
+    begins = [window.begin for window in windows]
+    return op.Slice(image, begins, op.Add(image_shape, begins), range(2, count + 2))

@@ -12,7 +12,7 @@ from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, Node, Shape, Value
 from graphferry.opset import Builder, OpRules, length_of, normal_axes, size_of
 from graphferry.opset._shapes import as_shape, dims_in
-from graphferry.opset._standard._interpolation import cubic_weights, linear_weights
+from graphferry.opset._standard._interpolation import clamped, cubic_weights, linear_weights
 from graphferry.opset._standard._layers import choose, narrowed, widened
 
 rules = OpRules()
@@ -173,10 +173,6 @@ _ROUNDINGS: dict[str, Callable[[Builder, Value], Value]] = {
 }
 
 
-def _clamped(op: Builder, taps: Value, axis: _Axis) -> Value:
-    return op.Max(op.Min(taps, op.Sub(axis.old, 1)), 0)
-
-
 def _along(op: Builder, table: Value, x: Value, axis: _Axis) -> Value:
     """A table whose first axis is the resized one, shaped to broadcast over the axes after it."""
     after = x.rank - axis.number - 1
@@ -200,7 +196,7 @@ def _blend(
     reach = op.cast(op.Ceil(op.Div(1 if mode == "linear" else 2, squeeze)), _INT64)
     at = op.Unsqueeze(at, [1])
     taps = op.Add(op.Floor(at), op.cast(op.Range(op.Sub(1, reach), op.Add(reach, 1), 1), _FLOAT))
-    weights, inside = kernel(op, op.Mul(op.Sub(taps, at), squeeze)), _clamped(op, taps, axis)
+    weights, inside = kernel(op, op.Mul(op.Sub(taps, at), squeeze)), clamped(op, taps, axis.old)
     if exclude_outside:
         weights = op.Where(op.Equal(taps, inside), weights, 0)
     if exclude_outside or antialias:
@@ -238,12 +234,12 @@ def resize(
         positions = op.cast(op.Range(0, op.cast(axis.new, _INT64), 1), _FLOAT)
         at = _COORDINATES[coordinate_transformation_mode](op, positions, axis)
         if mode == "nearest":
-            nearest = _clamped(op, _ROUNDINGS[nearest_mode](op, at), axis)
+            nearest = clamped(op, _ROUNDINGS[nearest_mode](op, at), axis.old)
             y = op.Gather(y, op.cast(nearest, _INT64), axis=axis.number)
         else:
             y = _blend(op, y, axis, at, mode=mode, **kernel)
         if axis.region:
-            outside.append(_along(op, op.Not(op.Equal(at, _clamped(op, at, axis))), x, axis))
+            outside.append(_along(op, op.Not(op.Equal(at, clamped(op, at, axis.old))), x, axis))
     if outside:
         y = op.Where(functools.reduce(op.Or, outside), op.cast(op.constant(extrapolation_value), y.type), y)
     return narrowed(op, y, x.type)
