@@ -172,7 +172,9 @@ def random_chain(random, shape):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 2900)
+    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1300)
+    monkeypatch.setattr("graphferry.opset._piecewise._BAND_ROWS", 5)
+    monkeypatch.setattr("graphferry.opset._piecewise._BAND", 500)
     monkeypatch.setattr("graphferry.opset._piecewise._SLACK", 16)
     text, weights = random_chain(np.random.default_rng(seed), (12, 10, 16, 18))
     model = parse(f"g () => (t4) {{ {text} }}", **weights)
@@ -184,7 +186,7 @@ def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_large_weight_is_never_held_whole(tmp_path, monkeypatch, compress):
-    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1 << 15)
+    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1 << 14)
     weight = noise(2048, 4096)
     text = "g (float[1,4096] x) => (y) { t = Transpose(w) s = Mul(t, gain) y = MatMul(x, s) }"
     onnx.save(parse(text, w=weight, gain=noise(2048)), tmp_path / "m.onnx")

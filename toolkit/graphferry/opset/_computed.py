@@ -64,12 +64,18 @@ class Computed(Lazy):
     def relabels(self) -> Tensor | None:
         return self._inputs[0] if self._node.op in RESHAPES else None
 
+    def transposes(self) -> Tensor | None:
+        """The matrix of which this is the transpose, if it is one."""
+        source = self._inputs[0]
+        is_swap = self._node.op == "Transpose" and self._node.attributes.get("perm") in (None, (1, 0))
+        return source if is_swap and source and len(source.shape) == 2 else None
+
     def read(self, tensor: Tensor, box: Box) -> Array:
         return _Reader().read(tensor, box)
 
     def pieces(self, tensor: Tensor) -> Iterator[Array]:
         # A piece of a transposed matrix visits every row of its source, so fewer pieces are cheaper.
-        boxes = _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS * (2 if self._strided else 1))
+        boxes = _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS * (4 if self._strided else 1))
         if tensor.size <= PIECE_ELEMENTS:
             return map(tensor.read, boxes)
         if self._has_whole_parts:

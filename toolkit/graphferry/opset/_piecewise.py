@@ -17,7 +17,7 @@ from graphferry.graph._boxes import Box
 Steps: TypeAlias = Generator[tuple[Tensor, Box], Array, Array]
 
 RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-_TILE = 64
+_BAND, _BAND_ROWS, _PADDING = 1 << 17, 128, 16
 _SLACK = 1 << 16  # Elements that may be read in vain before a request is split.
 
 
@@ -30,13 +30,19 @@ def broadcast_box(box: Box, shape: tuple[int, ...]) -> Box:
 
 def _transpose(box: Box, node: Node, shape: tuple[int, ...], index: int, x: Tensor) -> Steps:
     perm = node.attributes.get("perm") or range(len(box))[::-1]
-    block = yield x, tuple(box[perm.index(axis)] for axis in range(len(box)))
-    view = block.transpose(perm)
-    if view.ndim < 2 or view.strides[-1] == view.itemsize:
-        return view
-    result = np.empty(view.shape, view.dtype)
-    for start in range(0, view.shape[-1], _TILE):  # A few rows at a time stay in the cache.
-        result[..., start : start + _TILE] = view[..., start : start + _TILE]
+    source = tuple(box[perm.index(axis)] for axis in range(len(box)))
+    if len(box) < 2 or perm[-1] == len(box) - 1:
+        return (yield x, source).transpose(perm)
+    # Bands of rows stay in the cache, provided that their length is not a power of two.
+    result = np.empty(_boxes.extent(box), x.type.dtype)
+    rows = max(_BAND_ROWS, _BAND * len(box[-1]) // result.size)
+    for start in range(0, len(box[-1]), rows):
+        band = yield x, (*source[: perm[-1]], box[-1][start : start + rows], *source[perm[-1] + 1 :])
+        if band.strides[perm[-1]] % 1024 == 0:
+            padded = np.empty((*band.shape[:-1], band.shape[-1] + _PADDING), band.dtype)[..., :-_PADDING]
+            padded[...] = band
+            band = padded
+        result[..., start : start + rows] = band.transpose(perm)
     return result
 
 

@@ -91,7 +91,7 @@ def fold_node(node: Node) -> list[Node] | None:
         if value.fact.value is None and value.is_used:
             break
     else:
-        made = [(t := v.fact.value) and graph.insert(_holder(t), node) for v in node.outputs]
+        made = [(t := v.fact.value) and graph.insert(holder(t), node) for v in node.outputs]
         sources = dict.fromkeys(v.node for v in node.inputs if v and v.node and v.node.is_constant)
         replace_node(node, [n and n.outputs[0] for n in made], [n for n in made if n], list(sources))
         return []
@@ -109,13 +109,14 @@ def sink_constants(node: Node, subgraph: Graph) -> None:
     for k in range(-node.captures, 0):
         outer, inner = node.inputs[k], subgraph.inputs[k]
         if outer and outer.fact.value and inner.is_used:
-            constant = subgraph.insert(_holder(outer.fact.value), next(iter(subgraph), None))
+            constant = subgraph.insert(holder(outer.fact.value), next(iter(subgraph), None))
             constant.name = outer.name
             copy_runtime_info([outer.node] if outer.node else [], constant)
             replace_value(inner, constant.outputs[0])
 
 
-def _holder(tensor: Tensor) -> Node:
+def holder(tensor: Tensor) -> Node:
+    """A node with no inputs whose value is a tensor."""
     return _deferred_node(tensor) if isinstance(tensor.storage, Lazy) else constant_node(tensor)
 
 
