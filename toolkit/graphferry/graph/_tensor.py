@@ -22,7 +22,7 @@ from graphferry.graph._types import Array, ElementType
 PIECE_ELEMENTS = 1 << 20
 _SCANNED = 1024  # The most elements that are compared to see whether a tensor is uniform.
 _BAND_BYTES = 1 << 20
-_GAP_BYTES = 8192  # Skipping a longer gap between rows is cheaper than reading through it.
+_GAP_BYTES = 32768  # Skipping a longer gap between rows is cheaper than reading through it.
 
 
 class Lazy(ABC):
