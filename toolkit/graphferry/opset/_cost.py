@@ -76,7 +76,8 @@ def _of_subgraphs(node: Node, ops: OpSet, depth: int) -> Dim:
 
 def _rounds(node: Node) -> Dim:
     if node.op == "Scan":
-        first = node.inputs[len(node.inputs) - node.captures - node.attributes["num_scan_inputs"]]
+        scanned: int = node.attributes["num_scan_inputs"]
+        first = node.inputs[-node.captures - scanned]
         if first and first.fact.shape:
             axes: tuple[int, ...] = node.attributes.get("scan_input_axes") or (0,)
             return first.shape[axes[0]]
