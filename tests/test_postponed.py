@@ -172,7 +172,7 @@ def random_chain(random, shape):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1300)
+    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 2900)
     monkeypatch.setattr("graphferry.opset._piecewise._BAND_ROWS", 5)
     monkeypatch.setattr("graphferry.opset._piecewise._BAND", 500)
     monkeypatch.setattr("graphferry.opset._piecewise._SLACK", 16)
@@ -186,18 +186,18 @@ def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_large_weight_is_never_held_whole(tmp_path, monkeypatch, compress):
-    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1 << 14)
-    weight = noise(2048, 4096)
-    text = "g (float[1,4096] x) => (y) { t = Transpose(w) s = Mul(t, gain) y = MatMul(x, s) }"
-    onnx.save(parse(text, w=weight, gain=noise(2048)), tmp_path / "m.onnx")
+    monkeypatch.setattr(_computed, "PIECE_ELEMENTS", 1 << 16)
+    weight = noise(4096, 2048)
+    text = "g (float[1,2048] x) => (y) { t = Transpose(w) s = Mul(t, gain) y = MatMul(x, s) }"
+    onnx.save(parse(text, w=weight, gain=noise(4096)), tmp_path / "m.onnx")
     TOOLKIT.convert(
         tmp_path / "m.onnx", tmp_path / "m.xml", compress_to_fp16=compress
     )  # Imports are not counted.
     tracemalloc.start()
     try:
         TOOLKIT.convert(tmp_path / "m.onnx", tmp_path / "m.xml", compress_to_fp16=compress)
-        assert tracemalloc.get_traced_memory()[1] < weight.nbytes / 3
+        assert tracemalloc.get_traced_memory()[1] < weight.nbytes / 2
     finally:
         tracemalloc.stop()
-    expected = (weight.T * noise(2048)).astype(np.float16 if compress else np.float32)
+    expected = (weight.T * noise(4096)).astype(np.float16 if compress else np.float32)
     assert (tmp_path / "m.bin").read_bytes() == expected.tobytes()

@@ -6,7 +6,7 @@ from typing import Any
 from lxml import etree
 
 from graphferry.errors import OutputError, Unsupported
-from graphferry.graph import DECOMPRESSION, ElementType, Expr, Graph, Model, Node, Value, source_names
+from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value, source_names
 from graphferry.plugin import Export
 from graphferry_ir._bodies import Bodies
 from graphferry_ir._layers import Layer, Layers
@@ -78,6 +78,13 @@ def _model_info(model: Model) -> etree._Element:
     return info
 
 
+def _widens_weights(convert: Node) -> bool:
+    """Unless such a Convert is marked, the runtime expands the weights as it compiles the model."""
+    weights = convert.inputs[0]
+    is_half = weights is not None and weights.fact.value is not None and weights.type in _HALVES
+    return is_half and convert.outputs[0].fact.type is ElementType.FLOAT
+
+
 class _Writer:
     def __init__(self, xml: Any, weights: Weights, interface: Mapping[Value, str]) -> None:
         self._xml, self._weights, self._interface = xml, weights, interface
@@ -147,7 +154,6 @@ class _Writer:
                 head = self._head(id, node.name, node.op_type, version)
         except Unsupported as error:
             raise Unsupported(f"{node}: {error}") from error
-        operand = node.inputs[0] if DECOMPRESSION in node.rt_info else None
         element = self._layers.element(
             Layer(
                 head,
@@ -155,7 +161,7 @@ class _Writer:
                 len(node.inputs),
                 [(value.fact, self._names(value)) for value in node.outputs],
                 xml_text(",".join(source_names(node))),
-                operand is not None and operand.fact.type in _HALVES,
+                node.op_type == "Convert" and _widens_weights(node),
             )
         )
         if bodies is None:
