@@ -133,7 +133,8 @@ def _gather(box: Box, node: Node, shape: tuple[int, ...], index: int, x: Tensor,
     wanted = (yield indices, box[axis : axis + len(indices.shape)]).reshape(-1)
     rows, places = np.unique(np.arange(x.shape[axis])[wanted], return_inverse=True)
     blocks = []
-    gap = 1 + _SLACK // 16 // math.prod(_boxes.extent(before + after))
+    is_dense = rows[-1] - rows[0] < 4 * len(rows)
+    gap = x.shape[axis] if is_dense else 1 + _SLACK // 16 // math.prod(_boxes.extent(before + after))
     for run in np.split(rows, np.flatnonzero(np.diff(rows) > gap) + 1):
         block = yield x, (*before, range(run[0], run[-1] + 1), *after)
         blocks.append(block.take(run - run[0], axis))
