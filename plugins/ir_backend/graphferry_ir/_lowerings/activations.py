@@ -16,6 +16,8 @@ _PLAIN = {
 
 @lowers(*_PLAIN)
 def plain(ir: Target, x: Value) -> Value:
+    if not x.type.is_float:
+        raise Unsupported("the CPU device would round integers to float32")
     return ir.call(_PLAIN[ir.node.op_type], x)
 
 

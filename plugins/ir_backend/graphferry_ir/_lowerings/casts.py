@@ -1,20 +1,83 @@
-"""Changes of element type."""
+"""Changes of element type. Convert does the plain ones; what it would get wrong is settled before it."""
+
+import math
 
 from graphferry.errors import Unsupported
-from graphferry.graph import DECOMPRESSION, ElementType, Value
+from graphferry.graph import DECOMPRESSION, ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._vocabulary import type_name
 
 lowers = Lowerings()
 
+_T = ElementType
+# For each type that IR lacks, the narrowest of its own that holds every value.
+_WIDER = {
+    _T.INT2: _T.INT4, _T.FLOAT6E2M3: _T.FLOAT8E4M3FN, _T.FLOAT6E3M2: _T.FLOAT8E4M3FN,
+    _T.FLOAT8E4M3FNUZ: _T.FLOAT16, _T.FLOAT8E5M2FNUZ: _T.FLOAT16,
+}  # fmt: skip
+_GREATEST = {_T.FLOAT8E4M3FN: 448.0, _T.FLOAT8E5M2: 57344.0}
+
 
 @lowers("Cast")
-def cast(ir: Target, x: Value, *, to: int) -> Value:
+def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
     target = ElementType(to)
+    if _T.STRING in (x.type, target):
+        raise Unsupported("IR cannot convert between strings and numbers")
+    if x.type in _WIDER and x.fact.value is not None:
+        x = ir.op.widen(x, _WIDER[x.type])
     type_name(x.type)
-    if ElementType.STRING in (x.type, target) or target > ElementType.BFLOAT16:
-        raise Unsupported(f"a cast from {x.type} to {target} is not supported")
-    result = ir.Convert(x, destination_type=type_name(target))
+    if target is _T.BOOL and x.type.is_float:  # Convert makes NaN false.
+        real = x if x.type.bits > 8 else ir.op.cast(x, _T.FLOAT)
+        return ir.NotEqual(real, ir.scalar(0, like=real), auto_broadcast="numpy")
+    if target is _T.FLOAT8E8M0:
+        x = _power_of_two(ir, ir.op.cast(x, _T.FLOAT), saturate, round_mode)
+    elif target in _GREATEST and saturate:
+        x = _clamped(ir, ir.op.cast(x, _T.FLOAT), -_GREATEST[target], _GREATEST[target])
+    elif _must_wrap(x.type, target):
+        x = _wrapped(ir, ir.op.cast(x, _T.INT32), target)
+    result = _convert(ir, x, target)
     if DECOMPRESSION in ir.node.rt_info and result.node:
         result.node.rt_info[DECOMPRESSION] = ir.node.rt_info[DECOMPRESSION]
     return result
+
+
+def _convert(ir: Target, x: Value, type: ElementType) -> Value:
+    return ir.Convert(x, destination_type=type_name(type), out=Fact(type, x.fact.shape))
+
+
+def _must_wrap(source: ElementType, target: ElementType) -> bool:
+    """The CPU device holds these types in wider ones, and so keeps the bits that a cast should drop."""
+    if not target.is_integer or target.bits not in (2, 4, 16):
+        return False
+    if not source.is_integer:
+        return source.is_float and target.bits < 8
+    return source.bits >= target.bits or (target.is_unsigned and not source.is_unsigned)
+
+
+def _wrapped(ir: Target, x: Value, type: ElementType) -> Value:
+    op, mask = ir.op, (1 << type.bits) - 1
+    if type.is_unsigned:
+        return op.BitwiseAnd(x, mask)
+    half = 1 << (type.bits - 1)
+    return op.Sub(op.BitwiseXor(op.BitwiseAnd(x, mask), half), half)
+
+
+def _clamped(ir: Target, x: Value, least: float, most: float) -> Value:
+    """Unlike Clamp, this keeps NaN."""
+    op = ir.op
+    return op.Where(op.Less(x, least), least, op.Where(op.Greater(x, most), most, x))
+
+
+def _power_of_two(ir: Target, x: Value, saturate: int, round_mode: str) -> Value:
+    """Convert finds a neighbouring power of two, and comparisons then choose the one that is asked for."""
+    if round_mode not in ("down", "nearest", "up"):
+        raise Unsupported(f"{round_mode=} is not supported")
+    op = ir.op
+    size = op.Abs(x)
+    held = _clamped(ir, size, 2.0**-127, 2.0**127)
+    near = _convert(ir, _convert(ir, held, _T.FLOAT8E8M0), _T.FLOAT)
+    power = op.Where(op.Greater(near, held), op.Mul(near, 0.5), near)
+    if round_mode != "down":
+        rises = op.Greater(held, power) if round_mode == "up" else op.GreaterOrEqual(held, op.Mul(power, 1.5))
+        power = op.Where(rises, op.Mul(power, 2), power)
+    return power if saturate else op.Where(op.Equal(held, size), power, math.nan)

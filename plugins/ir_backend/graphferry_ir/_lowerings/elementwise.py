@@ -1,26 +1,24 @@
-"""Ops that work element by element."""
+"""Arithmetic, comparison and logic, which work element by element."""
 
 import functools
 import math
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Value
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._integers import outgrows_floats, warn_of_wide_constants
 
 lowers = Lowerings()
 
-_SAME_NAME = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor IsNaN Log Sign Sin Sinh Sqrt Tan Tanh
-"""
-_UNARY = {op: op for op in _SAME_NAME.split()} | {
-    "Ceil": "Ceiling", "Neg": "Negative", "Not": "LogicalNot",
-}  # fmt: skip
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Sign Sin Sinh Sqrt Tan Tanh"
+_UNARY = {op: op for op in _SAME_NAME.split()} | {"Ceil": "Ceiling", "Neg": "Negative", "Not": "LogicalNot"}
+_ARITHMETIC = {"Add": "Add", "Mul": "Multiply", "Sub": "Subtract", "Sum": "Add"}
 _BINARY = {
-    "Add": "Add", "And": "LogicalAnd", "Equal": "Equal", "Greater": "Greater",
-    "GreaterOrEqual": "GreaterEqual",
-    "Less": "Less", "LessOrEqual": "LessEqual", "Max": "Maximum", "Min": "Minimum", "Mul": "Multiply",
-    "Or": "LogicalOr", "Sub": "Subtract", "Sum": "Add", "Xor": "LogicalXor",
+    "And": "LogicalAnd", "Equal": "Equal", "Greater": "Greater", "GreaterOrEqual": "GreaterEqual",
+    "Less": "Less", "LessOrEqual": "LessEqual", "Max": "Maximum", "Min": "Minimum", "Or": "LogicalOr",
+    "Xor": "LogicalXor",
 }  # fmt: skip
+_EXPONENT_BITS = 5  # With a greater exponent, only the powers of -1, 0 and 1 fit in an int32.
 
 
 @lowers(*_UNARY)
@@ -32,24 +30,104 @@ def unary(ir: Target, x: Value) -> Value:
 def binary(ir: Target, *operands: Value) -> Value:
     if not operands[0].type.bits:
         raise Unsupported("IR does not compute with strings")
-    op = _BINARY[ir.node.op_type]
-    return functools.reduce(lambda a, b: ir.call(op, a, b, auto_broadcast="numpy"), operands)
+    if ir.node.op_type == "Equal":
+        warn_of_wide_constants(ir, *operands, sentinels=True)
+    return _chain(ir, _BINARY[ir.node.op_type], *operands)
+
+
+@lowers(*_ARITHMETIC)
+def arithmetic(ir: Target, *operands: Value) -> Value:
+    type = operands[0].type
+    if type.is_integer and type.bits < 32:  # The cast back is what makes it wrap.
+        wide = [ir.op.cast(x, ElementType.INT32) for x in operands]
+        return ir.op.cast(ir.op.call(ir.node.op, *wide), type)
+    warn_of_wide_constants(ir, *operands)
+    return _chain(ir, _ARITHMETIC[ir.node.op_type], *operands)
+
+
+def _chain(ir: Target, op_type: str, *operands: Value) -> Value:
+    return functools.reduce(lambda a, b: ir.call(op_type, a, b, auto_broadcast="numpy"), operands)
 
 
 @lowers("Div")
 def divide(ir: Target, a: Value, b: Value) -> Value:
-    return ir.Divide(a, b, auto_broadcast="numpy", m_pythondiv=False)
+    warn_of_wide_constants(ir, a, b)
+    op, quotient = ir.op, _divide(ir, a, b)
+    if outgrows_floats(a, b):
+        return _exact_quotient(ir, a, b, quotient)
+    if a.type.is_float and not _is_power_of_two(b) and any(map(_truncates, ir.node.outputs[0].consumers)):
+        # The CPU device multiplies by the reciprocal, so that 41 / 41 comes out just under 1.
+        whole = op.Round(quotient)
+        return op.Where(op.Equal(op.Mul(whole, b), a), whole, quotient)
+    return quotient
+
+
+def _divide(ir: Target, a: Value, b: Value) -> Value:
+    return ir.Divide(a, b, auto_broadcast="numpy", m_pythondiv=False, out=ir.node.outputs[0].fact)
+
+
+def _exact_quotient(ir: Target, a: Value, b: Value, estimate: Value) -> Value:
+    """Dividing what the estimate leaves over brings it within one, and the remainder's sign settles that."""
+    op = ir.op
+    quotient = op.Add(estimate, _divide(ir, op.Sub(a, op.Mul(estimate, b)), b))
+    if a.type.is_unsigned:
+        return op.Where(op.Greater(op.Mul(quotient, b), a), op.Sub(quotient, 1), quotient)
+    sign = op.Sign(a)
+    overshot = op.Less(op.Mul(op.Sub(a, op.Mul(quotient, b)), sign), 0)
+    return op.Where(overshot, op.Sub(quotient, op.Mul(sign, op.Sign(b))), quotient)
+
+
+def _truncates(node: Node) -> bool:
+    result = node.outputs[0].fact.type if node.op in ("Cast", "CastLike") else None
+    return node.op in ("Ceil", "Floor") or bool(result and result.is_integer)
+
+
+def _number_in(x: Value | None) -> float | None:
+    tensor = x and x.fact.value
+    return float(tensor.numpy().item()) if tensor and tensor.size == 1 else None
+
+
+def _is_power_of_two(x: Value) -> bool:
+    return abs(math.frexp(_number_in(x) or 0)[0]) == 0.5
+
+
+@lowers("Mod")
+def modulo(ir: Target, a: Value, b: Value, *, fmod: int) -> Value:
+    if fmod not in (0, 1) or outgrows_floats(a, b):
+        raise Unsupported
+    if a.type.is_float and not 0 < abs(_number_in(b) or 0) < math.inf:  # IR makes NaN of x mod infinity.
+        if not fmod:
+            raise Unsupported
+        rest = ir.Mod(a, b, auto_broadcast="numpy", out=ir.node.outputs[0].fact)
+        return ir.op.Where(ir.op.Less(ir.op.Abs(a), ir.op.Abs(b)), a, rest)
+    warn_of_wide_constants(ir, a, b)
+    return ir.call("Mod" if fmod else "FloorMod", a, b, auto_broadcast="numpy")
 
 
 @lowers("Pow")
 def power(ir: Target, a: Value, b: Value) -> Value:
-    if not a.type.is_float and b.type.is_float:
-        return ir.op.cast(ir.op.Pow(ir.op.cast(a, b.type), b), a.type)
-    return ir.Power(a, ir.op.cast(b, a.type), auto_broadcast="numpy")
+    op = ir.op
+    if b.type.is_float and (a.type.is_integer or a.type.bits < min(b.type.bits, 32)):
+        return op.cast(op.Pow(op.cast(a, b.type), b), a.type)
+    warn_of_wide_constants(ir, a, b)
+    b = op.cast(b, a.type)
+    estimate = ir.Power(a, b, auto_broadcast="numpy", out=ir.node.outputs[0].fact)
+    if not outgrows_floats(a, b):
+        return estimate
+    if _number_in(b) == 2 and not b.rank:
+        return op.Mul(a, a)
+    product, square = ir.scalar(1, like=a), a
+    for bit in range(_EXPONENT_BITS):
+        product = op.Where(op.Equal(op.BitwiseAnd(b, 1 << bit), 0), product, op.Mul(product, square))
+        square = op.Mul(square, square)
+    return op.Where(op.Equal(op.BitwiseAnd(b, (1 << _EXPONENT_BITS) - 1), b), product, estimate)
 
 
 @lowers("Where")
 def where(ir: Target, condition: Value, a: Value, b: Value) -> Value:
+    if a.fact.type is ElementType.STRING:
+        raise Unsupported("IR does not compute with strings")
+    warn_of_wide_constants(ir, a, b, sentinels=True)
     return ir.Select(condition, a, b, auto_broadcast="numpy")
 
 
@@ -58,22 +136,25 @@ def round_(ir: Target, x: Value) -> Value:
     return ir.Round(x, mode="half_to_even")
 
 
-@lowers("Mod")
-def modulo(ir: Target, a: Value, b: Value, *, fmod: int) -> Value:
-    return ir.call("Mod" if fmod else "FloorMod", a, b, auto_broadcast="numpy")
+@lowers("IsNaN")
+def is_nan(ir: Target, x: Value) -> Value:
+    return ir.IsNaN(_computable(ir, x))
 
 
 @lowers("IsInf")
 def is_inf(ir: Target, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    x = _computable(ir, x)
     return ir.IsInf(x, detect_negative=bool(detect_negative), detect_positive=bool(detect_positive))
+
+
+def _computable(ir: Target, x: Value) -> Value:
+    return x if x.type.bits > 8 else ir.op.cast(x, ElementType.FLOAT)
 
 
 @lowers("Clip")
 def clip(ir: Target, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """Clamp, which the runtime fuses into a convolution, takes only two finite and ordered numbers."""
-    least, most = (bound and bound.array() for bound in (low, high))
-    if least is None or most is None or not x.type.is_float:
-        raise Unsupported("Clamp needs constant bounds and a float operand")
-    if not -math.inf < float(least.item()) <= float(most.item()) < math.inf:
-        raise Unsupported("Clamp needs finite bounds in order")
-    return ir.Clamp(x, min=float(least.item()), max=float(most.item()))
+    least, most = _number_in(low), _number_in(high)
+    if least is None or most is None or not x.type.is_float or not -math.inf < least <= most < math.inf:
+        raise Unsupported
+    return ir.Clamp(x, min=least, max=most)

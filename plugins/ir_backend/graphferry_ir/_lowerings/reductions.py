@@ -1,20 +1,59 @@
-"""Ops that reduce axes."""
+"""Ops that reduce, normalise or rank along axes."""
 
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
+from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()
 
+_OF_BOOLEANS = {"ReduceMax": "ReduceLogicalOr", "ReduceMin": "ReduceLogicalAnd"}
+_OF_FLOATS_ONLY = ("ReduceL1", "ReduceL2", "ReduceMean")
+_NEVER_NEGATIVE = ("Abs", "Exp", "ReLU", "Sigmoid", "SoftMax")
 
-@lowers("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+
+@lowers(*_OF_BOOLEANS, *_OF_FLOATS_ONLY, "ReduceProd", "ReduceSum")
 def reduce(
     ir: Target, x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int
 ) -> Value:
+    op, op_type = ir.op, ir.node.op_type
+    if op_type in _OF_FLOATS_ONLY and not x.type.is_float:
+        raise Unsupported
     if axes is None or not length_of(axes):
-        if noop_with_empty_axes:
-            return x
-        axes = ir.op.dims(range(x.rank))
-    return ir.call(ir.node.op_type, x, axes, keep_dims=bool(keepdims))
+        if noop_with_empty_axes or not x.rank:
+            return op.Abs(x) if op_type in ("ReduceL1", "ReduceL2") else x
+        axes = op.dims(range(x.rank))
+    elif (known := axes.ints()) is not None and x.fact.shape is not None:
+        axes = op.dims(sorted({normal_axis(axis, x.rank) for axis in known}))
+    elif known is None and not keepdims:
+        raise Unsupported("the runtime cannot tell the rank of the result")
+
+    def reduced(op_type: str, x: Value) -> Value:
+        out = ir.node.outputs[0].fact._replace(type=x.type)
+        return ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
+
+    if x.type is ElementType.BOOL and op_type in _OF_BOOLEANS:
+        return reduced(_OF_BOOLEANS[op_type], x)
+    if x.type.is_integer and not is_shape(x):
+        # The CPU device miscomputes arithmetic that it fuses into a reduction of integers. It cannot fuse this.
+        return op.BitwiseOr(reduced(op_type, x), 0)
+    if x.type.is_float and op_type in _OF_BOOLEANS and _may_need_infinity(ir, x):
+        # The CPU device starts from the last finite number, not from infinity. Doubled, that overflows.
+        halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)
+        return op.cast(op.Mul(reduced(op_type, halves), 2), x.type)
+    return reduced(op_type, x)
+
+
+def _may_need_infinity(ir: Target, x: Value) -> bool:
+    """Not in a softmax that is spelt out, which the runtime must recognise, nor in pooling after ReLU."""
+    if ir.node.op_type == "ReduceMin":
+        return True
+    peak = ir.node.outputs[0]
+    shifts = not peak.is_output and all(
+        node.op == "Sub" and node.inputs == (x, peak) for node in peak.consumers
+    )
+    filled = x.fact.static_shape is not None and 0 not in x.fact.static_shape
+    return not (shifts or (filled and x.node and x.node.op_type in _NEVER_NEGATIVE))
 
 
 @lowers("Softmax")

@@ -1,4 +1,4 @@
-"""Facts and evaluation of the ops that work element by element."""
+"""Arithmetic, comparison and logic, which work element by element."""
 
 import functools
 import math
@@ -26,6 +26,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "Log": np.log, "Mul": np.multiply, "Neg": np.negative, "Not": np.logical_not, "Or": np.logical_or,
     "Reciprocal": np.reciprocal, "Round": np.rint, "Sign": np.sign, "Sin": np.sin, "Sqrt": np.sqrt,
     "Sub": np.subtract, "Tanh": np.tanh, "Where": np.where, "Xor": np.logical_xor,
+    "Acos": np.arccos, "Acosh": np.arccosh, "Asin": np.arcsin, "Asinh": np.arcsinh, "Atan": np.arctan,
+    "Atanh": np.arctanh, "Cosh": np.cosh, "Expm1": np.expm1, "Log1p": np.log1p, "Sinh": np.sinh,
+    "Tan": np.tan,
 }  # fmt: skip
 
 
@@ -94,15 +97,26 @@ def modulo(a: Array, b: Array, *, fmod: int) -> Any:
     return np.fmod(a, b) if fmod else np.mod(a, b)
 
 
+@rules.evaluates("IsInf", elementwise=True)
+def infinite(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
+    return np.isinf(x) & np.where(np.signbit(x), bool(detect_negative), bool(detect_positive))
+
+
+@rules.evaluates("BitShift", elementwise=True)
+def shift(x: Array, count: Array, *, direction: str) -> Any:
+    """NumPy agrees with ONNX on counts that are negative or beyond the width."""
+    if direction not in ("LEFT", "RIGHT"):
+        raise Unsupported(f"{direction=} is not supported")
+    return x << count if direction == "LEFT" else x >> count
+
+
 @rules.evaluates("Pow", elementwise=True)
 def power(a: Array, b: Array) -> Any:
     if a.dtype.kind not in "iu":
         return np.power(a, b.astype(np.float64 if a.dtype == np.float64 else np.float32))
     if b.dtype.kind not in "iu" or (b < 0).any():
         return np.power(a.astype(np.float64), b).astype(a.dtype)
-    if a.dtype.kind != b.dtype.kind:
-        raise Unsupported("signed and unsigned operands")
-    return np.power(a, b)
+    return np.power(a.astype(np.uint64), b.astype(np.uint64)).astype(a.dtype)
 
 
 @rules.decomposes("Clip")
@@ -130,11 +144,38 @@ def is_inf(op: Builder, x: Value, *, detect_negative: int, detect_positive: int)
     return op.Expand(False, op.Shape(x))
 
 
+@rules.decomposes("IsNaN")
+def is_nan(op: Builder, x: Value) -> Value:
+    return op.Not(op.Equal(x, x))
+
+
 @rules.decomposes("Expm1")
 def expm1(op: Builder, x: Value) -> Value:
-    return op.Sub(op.Exp(x), 1)
+    """exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), in which nothing cancels near zero."""
+    return op.Mul(op.Tanh(op.Mul(x, 0.5)), op.Add(op.Exp(x), 1))
 
 
 @rules.decomposes("Log1p")
 def log1p(op: Builder, x: Value) -> Value:
-    return op.Log(op.Add(x, 1))
+    """Near zero, where 1 + x would lose the digits of x, it is 2 * atanh(x / (2 + x))."""
+    near_zero = op.Mul(op.Atanh(op.Div(x, op.Add(x, 2))), 2)
+    return op.Where(op.Less(op.Abs(x), 0.5), near_zero, op.Log(op.Add(x, 1)))
+
+
+@rules.decomposes("Mod")
+def remainder(op: Builder, a: Value, b: Value, *, fmod: int) -> Value:
+    if fmod not in (0, 1):
+        raise Unsupported(f"{fmod=} is not supported")
+    if a.type.is_float and fmod:
+        quotient = op.Div(a, b)
+        whole = op.Where(op.Less(quotient, 0), op.Ceil(quotient), op.Floor(quotient))
+        return op.Where(op.Less(op.Abs(a), op.Abs(b)), a, op.Sub(a, op.Mul(whole, b)))
+    if fmod or a.type.is_unsigned:
+        return op.Sub(a, op.Mul(op.Div(a, b), b))
+    rest = op.Mod(a, b, fmod=1)
+    return op.Where(op.Less(op.Mul(rest, op.Sign(b)), 0), op.Add(rest, b), rest)
+
+
+@rules.decomposes("BitwiseNot")
+def bitwise_not(op: Builder, x: Value) -> Value:
+    return op.BitwiseXor(x, 2**x.type.bits - 1 if x.type.is_unsigned else -1)

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Array, Fact, Value
+from graphferry.graph import Array, ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules, known_ints, length_of, normal_axis, unknown_shape
 from graphferry.opset._standard._numbers import working_type
 
 rules = OpRules()
 
 _KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"Max": np.max, "Min": np.min, "Prod": np.prod, "Sum": np.sum}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Max": np.max, "Mean": np.mean, "Min": np.min, "Prod": np.prod, "Sum": np.sum,
+}  # fmt: skip
 
 
 @rules.facts(*(f"Reduce{kind}" for kind in _KINDS.split()))
@@ -40,6 +42,8 @@ def _reduce(
 ) -> Any:
     if not x.size and function in (np.max, np.min):
         raise Unsupported("the input is empty")
+    if function is np.mean and x.dtype.kind in "iu":
+        raise Unsupported("NumPy's mean of integers is a float")
     if x.itemsize == 2 and x.dtype.kind not in "iu":
         x = x.astype(np.float32)
     reduced = () if axes is None else tuple({axis % x.ndim for axis in axes.reshape(-1).tolist()})
@@ -48,6 +52,13 @@ def _reduce(
 
 for _kind, _function in _FUNCTIONS.items():
     rules.evaluates(f"Reduce{_kind}")(functools.partial(_reduce, _function))
+
+
+@rules.decomposes("ReduceMean")
+def mean(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    count = op.ReduceSum(op.Expand(1, op.Shape(x)), axes, **how)
+    wide = working_type(x.type) if x.type.is_float else x.type
+    return op.cast(op.Div(op.ReduceSum(op.cast(x, wide), axes, **how), op.cast(count, wide)), x.type)
 
 
 @rules.decomposes("ReduceL1")
@@ -78,3 +89,23 @@ def log_sum_exp(op: Builder, x: Value, axes: Value | None = None, **how: int) ->
     shift = op.Where(op.IsInf(peak), 0, peak)
     logs = op.Log(op.ReduceSum(op.Exp(op.Sub(real, shift)), axes, **how))
     return op.cast(op.Add(logs, shift if how["keepdims"] else op.ReduceSum(shift, axes, **how)), x.type)
+
+
+@rules.decomposes("ReduceMax", "ReduceMin")
+def of_booleans(op: Builder, x: Value, axes: Value | None = None, **how: int) -> Value:
+    """Counting gives the right answer for an empty set too."""
+    if x.type is not ElementType.BOOL:
+        raise Unsupported
+    if op.node.op_type == "ReduceMax":
+        return op.Greater(op.ReduceSum(op.Cast(x, to=ElementType.INT32), axes, **how), 0)
+    return op.Equal(op.ReduceSum(op.Cast(op.Not(x), to=ElementType.INT32), axes, **how), 0)
+
+
+@rules.decomposes(*(f"Reduce{kind}" for kind in _KINDS.split()))
+def with_run_time_axes(
+    op: Builder, x: Value, axes: Value | None = None, *, keepdims: int, **how: int
+) -> Value:
+    """Keeps the dims and drops them apart, so that the reduction has a rank whatever the axes are."""
+    if keepdims or axes is None or axes.fact.value is not None or not length_of(axes):
+        raise Unsupported
+    return op.Squeeze(op.call(op.node.op, x, axes, keepdims=1, **how), axes)
