@@ -7,17 +7,17 @@ from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()
 
-_OF_BOOLEANS = {"ReduceMax": "ReduceLogicalOr", "ReduceMin": "ReduceLogicalAnd"}
+_EXTREMES = ("ReduceMax", "ReduceMin")
 _OF_FLOATS_ONLY = ("ReduceL1", "ReduceL2", "ReduceMean")
 _NEVER_NEGATIVE = ("Abs", "Exp", "ReLU", "Sigmoid", "SoftMax")
 
 
-@lowers(*_OF_BOOLEANS, *_OF_FLOATS_ONLY, "ReduceProd", "ReduceSum")
+@lowers(*_EXTREMES, *_OF_FLOATS_ONLY, "ReduceProd", "ReduceSum")
 def reduce(
     ir: Target, x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int
 ) -> Value:
     op, op_type = ir.op, ir.node.op_type
-    if op_type in _OF_FLOATS_ONLY and not x.type.is_float:
+    if x.type is ElementType.BOOL or (op_type in _OF_FLOATS_ONLY and not x.type.is_float):
         raise Unsupported
     if axes is None or not length_of(axes):
         if noop_with_empty_axes or not x.rank:
@@ -28,20 +28,18 @@ def reduce(
     elif known is None and not keepdims:
         raise Unsupported("the runtime cannot tell the rank of the result")
 
-    def reduced(op_type: str, x: Value) -> Value:
+    def reduced(x: Value) -> Value:
         out = ir.node.outputs[0].fact._replace(type=x.type)
         return ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
 
-    if x.type is ElementType.BOOL and op_type in _OF_BOOLEANS:
-        return reduced(_OF_BOOLEANS[op_type], x)
     if x.type.is_integer and not is_shape(x):
-        # The CPU device miscomputes arithmetic that it fuses into a reduction of integers. It cannot fuse this.
-        return op.BitwiseOr(reduced(op_type, x), 0)
-    if x.type.is_float and op_type in _OF_BOOLEANS and _may_need_infinity(ir, x):
+        # The CPU device miscomputes what it fuses into a reduction of integers, and it cannot fuse an Or.
+        return op.BitwiseOr(reduced(x), 0)
+    if x.type.is_float and op_type in _EXTREMES and _may_need_infinity(ir, x):
         # The CPU device starts from the last finite number, not from infinity. Doubled, that overflows.
         halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)
-        return op.cast(op.Mul(reduced(op_type, halves), 2), x.type)
-    return reduced(op_type, x)
+        return op.cast(op.Mul(reduced(halves), 2), x.type)
+    return reduced(x)
 
 
 def _may_need_infinity(ir: Target, x: Value) -> bool:

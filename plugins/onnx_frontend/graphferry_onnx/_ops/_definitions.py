@@ -25,6 +25,7 @@ def body_of(node: Node) -> Graph:
     schema, call = _schema(node), _proto(node)
     function = _function(schema, node, call)
     function.domain = call.domain = _LOCAL
+    del function.output[len(call.output) :]  # It lists optional outputs that it was built without.
     inputs, outputs = (
         [helper.make_empty_tensor_value_info(name) for name in names if name]
         for names in (call.input, call.output)

@@ -13,6 +13,7 @@ rules = OpRules()
 _T = ElementType
 _TUNED_SIZE = 1 << 14  # Below this, importing numkong costs more than it saves.
 _MANTISSA_BITS = {_T.FLOAT: 23, _T.FLOAT16: 10, _T.BFLOAT16: 7}
+_SATURATES_AT = {_T.FLOAT8E4M3FN: 448, _T.FLOAT8E4M3FNUZ: 240, _T.FLOAT8E5M2: 57344, _T.FLOAT8E5M2FNUZ: 57344}
 _ROUNDS_UP_FROM = {"up": np.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
 
 
@@ -38,10 +39,7 @@ def cast(x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
         x = x.astype(np.float32 if source.is_float else np.int8)
     if target is _T.FLOAT8E8M0:
         return _powers_of_two(x.astype(np.float64), saturate, round_mode)
-    if target.is_float and target.bits == 8 and saturate:
-        import ml_dtypes
-
-        most = float(ml_dtypes.finfo(target.dtype).max)
+    if saturate and (most := _SATURATES_AT.get(target)):
         x = np.clip(x.astype(np.float64 if x.itemsize > 4 else np.float32), -most, most)
     elif target.is_integer and target.bits < 8:
         x = x.astype(np.int64)
@@ -100,7 +98,8 @@ def bit_cast(op: Builder, x: Value, *, to: int) -> Value:
 def _units(type: ElementType) -> Array:
     """For each finite exponent field, the value of a significand of 1.0."""
     fields = 1 << (type.bits - 1 - _MANTISSA_BITS[type])
-    return np.ldexp(np.float32(1), np.maximum(np.arange(fields - 1), 1) - (fields // 2 - 1))
+    exponents = np.maximum(np.arange(fields - 1), 1) - (fields // 2 - 1)
+    return np.array(2.0**exponents, np.float32)
 
 
 def _float_of(op: Builder, bits: Value, type: ElementType) -> Value:

@@ -21,7 +21,7 @@ def dropout_facts(x: Value, *_: Value | None) -> tuple[Fact, Fact]:
 def dropout(
     op: Builder, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None
 ) -> tuple[Value, Value | None]:
-    """A model that chooses its mode at run time keeps both; one that always trains was exported by mistake."""
+    """A model that chooses its mode at run time keeps both. One that always trains is a mistake."""
     if training is None or number_in(training) == 0 or (ratio and number_in(ratio) == 0):
         return x, op.Expand(True, op.Shape(x)) if op.wants(1) else None
     if training.fact.value is not None:
