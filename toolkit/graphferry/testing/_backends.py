@@ -109,7 +109,9 @@ class BackendContract:
         path = folder / f"model{suffix}"
         return toolkit.save(Model(graph), path, to=self.backend, options=self.options, progress=progress)
 
-    def _bytes(self, folder: Path, weight: Array | Callable[[], Array], *plugins: object) -> dict[Path, bytes]:
+    def _bytes(
+        self, folder: Path, weight: Array | Callable[[], Array], *plugins: object
+    ) -> dict[Path, bytes]:
         self._save(folder, weight, *plugins)
         return _contents(folder)
 

@@ -41,7 +41,9 @@ def check_op(
     __tracebackhide__ = True
     toolkit = Toolkit(plugins)
     tensors = [None if x is None else Tensor.of(x) for x in operands]
-    case = _Case(op, tensors, [Tensor.of(y) for y in expected], attributes or {}, constant, toolkit._registry.ops())
+    case = _Case(
+        op, tensors, [Tensor.of(y) for y in expected], attributes or {}, constant, toolkit._registry.ops()
+    )
     for free in (False, True):
         _check_facts(case, free)
     if backends is None:
@@ -87,7 +89,10 @@ def _check_facts(case: _Case, free: bool) -> None:
         type, shape = value.fact.type, value.fact.shape
         fits = shape is None or (
             len(shape) == len(wanted.shape)
-            and all(bounds(dim)[0] <= size <= bounds(dim)[1] for dim, size in zip(shape, wanted.shape, strict=True))
+            and all(
+                bounds(dim)[0] <= size <= bounds(dim)[1]
+                for dim, size in zip(shape, wanted.shape, strict=True)
+            )
         )
         problem = f"the facts of output {value.index} say {value.fact}, but it is {wanted}"
         assert fits, problem
