@@ -1,69 +1,55 @@
 """Convert neural-network models between formats, with no vendor SDK."""
 
-from collections.abc import Mapping
-from typing import Unpack
+import importlib
+from typing import TYPE_CHECKING
 
-from graphferry._report import Progress, Report
-from graphferry._toolkit import ProgressCallback, StrPath, Toolkit
 from graphferry.errors import Cancelled, GraphferryError, Unsupported
-from graphferry.graph import Model
-from graphferry.hookspecs import hookimpl
-from graphferry.opset import OpRules
-from graphferry.passes._shaping import Shaping
 
 __all__ = [
     "Cancelled",
     "GraphferryError",
+    "Inspection",
     "Model",
     "OpRules",
+    "PluginInfo",
     "Progress",
     "Report",
     "Toolkit",
     "Unsupported",
     "convert",
     "hookimpl",
+    "inspect",
     "load",
     "save",
 ]
 
+if TYPE_CHECKING:
+    from graphferry._calls import convert, inspect, load, save
+    from graphferry._inspection import Inspection
+    from graphferry._listing import PluginInfo
+    from graphferry._report import Progress, Report
+    from graphferry._toolkit import Toolkit
+    from graphferry.graph import Model
+    from graphferry.hookspecs import hookimpl
+    from graphferry.opset import OpRules
+else:
+    # Names are imported on first use, so that the command can prepare its process before NumPy loads.
+    _HOMES = {
+        "Inspection": "_inspection",
+        "Model": "graph",
+        "OpRules": "opset",
+        "PluginInfo": "_listing",
+        "Progress": "_report",
+        "Report": "_report",
+        "Toolkit": "_toolkit",
+        "hookimpl": "hookspecs",
+    }
 
-def convert(
-    source: object,
-    destination: StrPath,
-    *,
-    to: str | None = None,
-    compress_to_fp16: bool = False,
-    options: Mapping[str, object] | None = None,
-    progress: ProgressCallback | None = None,
-    **shaping: Unpack[Shaping],
-) -> Report:
-    """`Toolkit.convert` with the installed plugins."""
-    return Toolkit().convert(
-        source,
-        destination,
-        to=to,
-        compress_to_fp16=compress_to_fp16,
-        options=options,
-        progress=progress,
-        **shaping,
-    )
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'graphferry' has no attribute {name!r}")
+        importlib.import_module("graphferry._calls")  # Threads queue at one door, and so cannot deadlock.
+        return getattr(importlib.import_module(f"graphferry.{_HOMES.get(name, '_calls')}"), name)
 
-
-def load(source: object, *, options: Mapping[str, object] | None = None, **shaping: Unpack[Shaping]) -> Model:
-    """`Toolkit.load` with the installed plugins."""
-    return Toolkit().load(source, options=options, **shaping)
-
-
-def save(
-    model: Model,
-    destination: StrPath,
-    *,
-    to: str | None = None,
-    compress_to_fp16: bool = False,
-    options: Mapping[str, object] | None = None,
-    progress: ProgressCallback | None = None,
-) -> Report:
-    """`Toolkit.save` with the installed plugins."""
-    return Toolkit().save(
-        model, destination, to=to, compress_to_fp16=compress_to_fp16, options=options, progress=progress
-    )
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -19,6 +19,7 @@ from graphferry.passes._fold import separate_symbols
 from graphferry.passes._lower import lower
 from graphferry.passes._precision import mark_precise
 from graphferry.passes._structures import resolve_structures
+from graphferry.passes._transposed import share_transposed
 from graphferry.plugin import Backend, Pass, PassContext
 
 
@@ -59,6 +60,7 @@ class Saving:
         self._run_passes("source", model)
         simplify(graph, ops)
         resolve_structures(graph, ops, self._warn)
+        share_transposed(graph, ops)
         self._run_passes("simplified", model)
         if compress_to_fp16:
             mark_precise(graph)

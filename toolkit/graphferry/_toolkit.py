@@ -21,6 +21,7 @@ from graphferry.passes._shaping import Shaping, shape_model
 from graphferry.plugin import Backend, PassContext
 
 if TYPE_CHECKING:
+    from graphferry._inspection import Inspection
     from graphferry._listing import PluginInfo
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -102,6 +103,16 @@ class Toolkit:
         with _naming(source):
             saving.prepare(model, compress_to_fp16)
             return saving.write(model, Path(destination), values)
+
+    def inspect(
+        self, source: object, *, options: Mapping[str, object] | None = None, **shaping: Unpack[Shaping]
+    ) -> Inspection:
+        """What a model takes, gives, holds and costs, and what each backend would refuse."""
+        from graphferry._inspection import inspect_model
+
+        model = self.load(source, options=options, **shaping)
+        with _naming(source):
+            return inspect_model(model, self._registry)
 
     def _read(
         self, source: object, options: Mapping[str, object], shaping: Shaping, *others: Backend

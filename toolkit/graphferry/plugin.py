@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from graphferry._export import Export, OutputFile
 from graphferry.errors import PluginError
-from graphferry.graph import Array, Graph, Model, Node
+from graphferry.graph import Array, ElementType, Fact, Graph, Model, Node
 from graphferry.opset import Builder, OpSet
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Export",
     "Frontend",
     "Option",
+    "Outline",
     "OutputFile",
     "Pass",
     "PassContext",
@@ -126,15 +127,32 @@ class Pass:
 
 
 @dataclass(frozen=True)
+class Outline:
+    """What a written file shows of itself."""
+
+    inputs: Mapping[str, Fact]
+    outputs: Sequence[str]
+    layers: Mapping[str, Sequence[str]]
+    """For the name of each source node, the layers that were made from it."""
+    types: frozenset[ElementType]
+    """The element types that it stores or computes in."""
+
+
+@dataclass(frozen=True)
 class Runner:
     """A way to run the files of the frontend or backend named `format`, on the named `runtime`.
 
-    `run(path, inputs, inner)` returns the model's outputs by name, and also those of the inner tensors
-    named in `inner` that it can show. `inputs` is by name too. It may name inner tensors, at which the
-    model is then cut, and `inner` then says what to return. It raises UsageError if its runtime is not
-    installed.
+    `run(path, inputs, names)` returns those of the named tensors, outputs or inner ones, that it can
+    show. `inputs` is by name too; if it names an inner tensor, the model is cut there. It raises
+    UsageError if its runtime is not installed, Unsupported if that cannot load the model, and
+    InvalidModelError if the model fails on these inputs.
+
+    With `outline`, `verify` finds the shapes, cuts and precision of a conversion by itself.
+    `read_data(folder, names)` reads sets of inputs from a folder in the format's own layout.
     """
 
     format: str
     run: Callable[[Path, Mapping[str, Array], Sequence[str]], Mapping[str, Array]]
     runtime: str = ""
+    outline: Callable[[Path], Outline] | None = None
+    read_data: Callable[[Path, Sequence[str]], Sequence[Mapping[str, Array]]] | None = None

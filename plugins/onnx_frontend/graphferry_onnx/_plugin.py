@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from graphferry import Model, hookimpl
+from graphferry.errors import UsageError
 from graphferry.opset import OpRules
-from graphferry.plugin import Frontend
+from graphferry.plugin import Frontend, Option
 from graphferry_onnx._decoders import GraphIterator
 
 
 @hookimpl
 def graphferry_frontends() -> list[Frontend]:
-    return [Frontend("onnx", [".onnx"], _read, recognizes=_recognizes, accepts=_accepts)]
+    folder = Option(
+        "external_data_dir", "", "The folder of the side files, if they are not beside the model."
+    )
+    return [Frontend("onnx", [".onnx"], _read, recognizes=_recognizes, accepts=_accepts, options=[folder])]
 
 
 @hookimpl(trylast=True)
@@ -35,15 +39,10 @@ def _accepts(source: object) -> bool:
     )
 
 
-def _read(source: Any, options: Mapping[str, Any]) -> Model:
-    from graphferry_onnx._translate import translate
+def _read(source: object, options: Mapping[str, Any]) -> Model:
+    from graphferry_onnx._reading import read
 
-    if isinstance(source, GraphIterator):
-        return translate(source)
-    from graphferry_onnx._protobuf import open_bytes, open_file
-
-    if isinstance(source, Path):
-        return translate(open_file(source))
-    return translate(
-        open_bytes(source.SerializeToString() if hasattr(source, "SerializeToString") else bytes(source))
-    )
+    folder = Path(options["external_data_dir"]) if options["external_data_dir"] else None
+    if folder and not folder.is_dir():
+        raise UsageError(f"the external_data_dir {folder} is not a folder")
+    return read(source, folder)

@@ -1,6 +1,9 @@
 """The `graphferry` command. Each subcommand is a module of this package that has a `command`."""
 
+import gc
 import importlib
+import os
+from typing import Any
 
 import click
 
@@ -11,6 +14,15 @@ _COMMANDS = ("convert", "inspect", "plugins", "verify")
 
 class _Commands(click.Group):
     """Imports only the subcommand that is run."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run as a program. The process is then our own, and can be tuned as a library's never may."""
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while the imports run.
+        gc.set_threshold(200_000, 50, 100)  # A graph is many small objects, and nearly all stay alive.
+        try:
+            return self.main(*arguments, **keywords)
+        finally:
+            gc.freeze()  # So that exiting does not walk the graph.
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

@@ -143,7 +143,7 @@ def _converted(case: _Case, toolkit: Toolkit, backends: Sequence[str]) -> Iterat
             toolkit.save(Model(graph), path, to=backend)
             for runner in (runner for runner in toolkit._registry.runners if runner.format == backend):
                 try:
-                    found = runner.run(path, feed, ())
+                    found = runner.run(path, feed, graph.output_names)
                 except UsageError:
                     continue
                 yield f"the {backend} file", [found[name] for name in graph.output_names]
