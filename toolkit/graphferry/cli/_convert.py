@@ -21,6 +21,7 @@ _WARNINGS_SHOWN = 10
 @click.argument("destination", required=False, type=click.Path(readable=False))
 @click.option("--to", metavar="NAME", help="The format to write, if the suffix does not say.")
 @click.option("--fp16", is_flag=True, help="Store float32 weights as float16 where that is safe.")
+@click.option("--verify", is_flag=True, help="Then run both models, as the verify command does.")
 @click.option("-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format.")
 @click.option("--output_model", metavar="PATH", help="DESTINATION, as ovc spells it.")
 @click.option(
@@ -39,6 +40,7 @@ def command(
     destination: str | None,
     to: str | None,
     fp16: bool,
+    verify: bool,
     options: tuple[str, ...],
     output_model: str | None,
     compress_to_fp16: bool,
@@ -64,6 +66,13 @@ def command(
     if len(report.warnings) > _WARNINGS_SHOWN:
         say(f"warning: and {len(report.warnings) - _WARNINGS_SHOWN} more")
     click.echo(printable(_summary(report, compress)))
+    if verify:
+        from graphferry import _verify
+        from graphferry.cli._verify import conclude
+
+        known = {option.name for frontend in toolkit._registry.frontends for option in frontend.options}
+        reading = {name: value for name, value in settings.items() if name in known}
+        conclude(_verify.verify(toolkit, source, path, options=reading, shaping=shaping, to=report.format))
 
 
 def _destination(toolkit: Toolkit, source: Path, given: str, to: str | None) -> Path:

@@ -1,0 +1,124 @@
+"""Shapes for inputs with free dims. Only a run proves that they suit a model, so there are several tries."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphferry.graph import Dim, ElementType, Expr, Value, bounds
+
+_BROADCASTING = frozenset("Add Div Max Min Mul Sub Where".split())
+_UNKNOWN_RANK = (Expr.unknown(), Expr.unknown())
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    length: int
+    side: int
+    """Of an image. Networks that halve and double it need a multiple of 32 or more."""
+    is_state: bool = False
+    """Whether the unnamed dims of all inputs but the first are the batch, as in a recurrent state."""
+
+
+_TRIES = (
+    _Sizes(2, 12, 96),
+    _Sizes(1, 12, 256),
+    _Sizes(1, 512, 224, is_state=True),
+    _Sizes(1, 16_000, 640, is_state=True),
+    _Sizes(1, 1, 32),
+    _Sizes(3, 3, 3),
+)
+_PAST = 5
+_MAX_TOKENS = 512  # Attention takes memory in the square of this.
+
+
+def shapes_to_try(inputs: Mapping[Value, Sequence[Dim] | None]) -> Iterator[dict[Value, tuple[int, ...]]]:
+    """Distinct choices of a shape for each input, the likeliest first."""
+    seen = []
+    takes_tokens = any(v.fact.type and v.fact.type.is_integer and v.fact.shape for v in inputs)
+    for sizes in _TRIES:
+        if sizes.length <= _MAX_TOKENS or not takes_tokens:
+            shapes = _choose({v: _UNKNOWN_RANK if s is None else s for v, s in inputs.items()}, sizes)
+            for choice in _with_mask_over_cache(inputs, shapes), shapes:
+                if choice not in seen:
+                    seen.append(choice)
+                    yield choice
+
+
+def is_cache(value: Value) -> bool:
+    return len(value.fact.shape or ()) > 2 and any(word in value.name.lower() for word in ("past", "cache"))
+
+
+def is_mask(value: Value) -> bool:
+    return "mask" in value.name.lower()
+
+
+def _choose(inputs: Mapping[Value, Sequence[Dim]], sizes: _Sizes) -> dict[Value, tuple[int, ...]]:
+    """Axes that share a name get one size: that which an op demands of any of them, or else a guess."""
+    axes = [
+        (v, k, dim) for v, shape in inputs.items() for k, dim in enumerate(shape) if isinstance(dim, Expr)
+    ]
+    demanded = {(value, axis): _demanded(value, axis - len(inputs[value])) for value, axis, _ in axes}
+    first = next(iter(inputs), None)
+    named: dict[str, Dim] = {}
+    unnamed: dict[Expr, int] = {}
+    for value, axis, dim in sorted(axes, key=lambda entry: demanded[entry[:2]] is None):
+        is_state = sizes.is_state and value is not first and not dim.name
+        guess = sizes.batch if is_state else _guess(value, inputs[value], axis, sizes)
+        low, high = bounds(dim)
+        size = int(max(low, min(demanded[value, axis] or guess, high)))
+        if dim.name:
+            named.setdefault(dim.name, size)
+        else:
+            unnamed.setdefault(dim, size)
+
+    def size_of(dim: Dim) -> int:
+        if isinstance(dim, int):
+            return dim
+        size = dim.substitute(named)
+        return size if isinstance(size, int) else unnamed[dim]
+
+    return {value: tuple(map(size_of, shape)) for value, shape in inputs.items()}
+
+
+def _guess(value: Value, shape: Sequence[Dim], axis: int, sizes: _Sizes) -> int:
+    if "batch" in str(shape[axis]).lower() or (axis == 0 and len(shape) > 1):
+        return sizes.batch
+    if is_cache(value):
+        return _PAST
+    type = value.fact.type
+    if len(shape) < 4 or is_mask(value) or not (type and (type.is_float or type is ElementType.UINT8)):
+        return sizes.length
+    if axis == 1 and shape[-1] not in (1, 3, 4):
+        return 3
+    return sizes.side if len(shape) == 4 else min(sizes.side, 32)
+
+
+def _demanded(value: Value, axis: int) -> int | None:
+    """The size that a direct consumer fixes for an axis, which is counted from the end."""
+    for node in value.consumers:
+        for other in node.inputs:
+            shape = other.fact.shape if other and other is not value else None
+            if not shape:
+                continue
+            size: Dim | None = None
+            if node.op in _BROADCASTING and len(shape) >= -axis and shape[axis] != 1:
+                size = shape[axis]
+            elif value is node.inputs[0] and other is node.inputs[1] and len(shape) > 1:
+                if node.op in ("MatMul", "Gemm") and axis == (-2 if node.attributes.get("transA") else -1):
+                    size = shape[-1 if node.attributes.get("transB") else -2]
+                elif node.op == "Conv" and axis == 1 - len(shape):
+                    size = shape[1] * node.attributes.get("group", 1)
+            if isinstance(size, int):
+                return size
+    return None
+
+
+def _with_mask_over_cache(
+    declared: Mapping[Value, Sequence[Dim] | None], shapes: dict[Value, tuple[int, ...]]
+) -> dict[Value, tuple[int, ...]]:
+    """A decoder's mask covers the cached tokens and the new ones, whatever its dim is called."""
+    pasts = [shape[-2] for value, shape in shapes.items() if is_cache(value)]
+    tokens = [
+        shape[1] for v, shape in shapes.items() if len(shape) > 1 and not is_cache(v) and not is_mask(v)
+    ]
+    masks = [v for v, shape in declared.items() if is_mask(v) and shape and isinstance(shape[-1], Expr)]
+    return shapes | {v: (*shapes[v][:-1], pasts[0] + tokens[0]) for v in masks if pasts and tokens}

@@ -1,0 +1,76 @@
+"""A model's file together with the runner for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphferry._sorts import read_head, refuse_stand_in
+from graphferry._sources import choose_frontend
+from graphferry._toolkit import Toolkit
+from graphferry.errors import InvalidModelError, Unsupported, UsageError
+from graphferry.graph import Array, Model
+from graphferry.plugin import Outline, Runner
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One side of a comparison. `path` is what is run: the user's file, or else a conversion of it."""
+
+    label: Path
+    path: Path
+    runner: Runner
+    frozen: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that this side needs and that the other holds as constants."""
+    note: str = ""
+
+    @property
+    def runtime(self) -> str:
+        return self.runner.runtime or self.runner.format
+
+    def run(self, inputs: Mapping[str, Array], names: Sequence[str]) -> Mapping[str, Array]:
+        try:
+            return self.runner.run(self.path, {**inputs, **self.frozen}, names)
+        except Unsupported as error:
+            raise Unsupported(f"{self.runtime} cannot load {self.label}: {error}") from error
+        except InvalidModelError as error:
+            raise InvalidModelError(f"{self.runtime} cannot run {self.label}: {error}") from error
+
+    def outline(self) -> Outline | None:
+        return self.runner.outline(self.path) if self.runner.outline else None
+
+
+def source_subject(
+    toolkit: Toolkit, path: Path, shaped: Model, frozen: Mapping[str, Array], scratch: Path
+) -> Subject:
+    format = choose_frontend(toolkit._registry, path)[0].name
+    if runner := _runner(toolkit, format):
+        return Subject(path, path, runner, frozen)
+    return _stand_in(toolkit, path, format, shaped, scratch / "source")
+
+
+def converted_subject(toolkit: Toolkit, path: Path, format: str | None, scratch: Path) -> Subject:
+    refuse_stand_in(path, read_head(path))
+    format = toolkit._registry.backend(format, path.suffix).name
+    if runner := _runner(toolkit, format):
+        return Subject(path, path, runner)
+    if not any(frontend.name == format for frontend in toolkit._registry.frontends):
+        raise UsageError(f"no plugin runs or reads {format} files{toolkit._registry.absentees()}")
+    return _stand_in(toolkit, path, format, toolkit.load(path), scratch / "converted")
+
+
+def _runner(toolkit: Toolkit, format: str) -> Runner | None:
+    registry = toolkit._registry
+    return registry.only([r for r in registry.runners if r.format == format], f"to run {format} files")
+
+
+def _stand_in(toolkit: Toolkit, path: Path, format: str, model: Model, stem: Path) -> Subject:
+    """For a format with no runner: the model as read, in a format that has one."""
+    for backend in toolkit._registry.backends:
+        if runner := _runner(toolkit, backend.name):
+            written = toolkit.save(model, f"{stem}{''.join(backend.suffixes[:1])}", to=backend.name).files[0]
+            device = "Ascend" if format == "ge" else f"a runtime for {format} files"
+            note = f"{path} was read back and run in the {backend.name} format: this is not a run on {device}"
+            return Subject(path, written, runner, note=note)
+    raise UsageError(
+        f"no plugin runs {format} files, or any that they convert to{toolkit._registry.absentees()}"
+    )
