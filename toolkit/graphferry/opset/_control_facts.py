@@ -1,13 +1,28 @@
-"""The facts of If, Loop and Scan, which come from running inference through their bodies."""
+"""The facts of ops that own subgraphs, which come from running inference through those."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Node
+from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Node, Tensor, max_dim
+from graphferry.graph._runtime_info import Mark
 from graphferry.opset._shapes import normal_axis, same_dim, unknown_shape
 
 _Infer: TypeAlias = Callable[[Node], None]
+
+BRANCHES = ("then_branch", "else_branch")
+DEAD_BRANCH = "dead_branch"
+
+
+class DeadBranch(Mark):
+    """Says which branch of an If would fail on the shapes that it is given, and how."""
+
+    __slots__ = ("fault", "name")
+
+    def __init__(self, name: str, fault: InvalidModelError) -> None:
+        self.name, self.fault = name, fault
 
 
 def taken_branch(node: Node) -> Graph | None:
@@ -21,6 +36,8 @@ def taken_branch(node: Node) -> Graph | None:
 
 def can_run(node: Node, subgraph: Graph) -> bool:
     """False for a branch that is never taken, whose shapes need make no sense."""
+    if isinstance(dead := node.rt_info.get(DEAD_BRANCH), DeadBranch):
+        return subgraph is not node.attributes[dead.name]
     return node.op != "If" or taken_branch(node) in (None, subgraph)
 
 
@@ -47,15 +64,31 @@ def _join(a: Fact, b: Fact) -> Fact:
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
         shape = tuple(x if x == y else Expr.unknown() for x, y in zip(a.shape, b.shape, strict=True))
-    return Fact(a.type or b.type, shape, kind=a.kind if a.kind != "tensor" else b.kind)
+    kind = "optional" if "optional" in (a.kind, b.kind) else a.kind if a.kind != "tensor" else b.kind
+    return Fact(a.type or b.type, shape, kind=kind)
 
 
 def _if(node: Node, infer: _Infer) -> list[Fact]:
-    captured = _operands(node)[1]
+    """Exporters leave branches for other ranks and sizes than a model is given. Those are marked."""
+    captured, count = _operands(node)[1], len(node.outputs)
+    node.rt_info.pop(DEAD_BRANCH, None)
     if branch := taken_branch(node):
-        return _run(branch, captured, len(node.outputs), infer)
-    then, otherwise = (_run(graph, captured, len(node.outputs), infer) for graph in node.subgraphs)
-    return list(map(_join, then, otherwise))
+        return _run(branch, captured, count, infer)
+    results, faults = [], []
+    for name in BRANCHES:
+        try:
+            results.append(_run(node.attributes[name], captured, count, infer))
+        except InvalidModelError as error:
+            faults.append((name, error))
+    if not faults:
+        return list(map(_join, *results))
+    name, fault = faults[0]
+    if not results:
+        raise fault
+    # A branch that fails whatever the shapes is malformed, and that error stands.
+    _run(node.attributes[name], [Fact(fact.type, kind=fact.kind) for fact in captured], count, infer)
+    node.rt_info[DEAD_BRANCH] = DeadBranch(name, fault)
+    return [fact.without_value() for fact in results[0]]
 
 
 def _settle(
@@ -88,15 +121,22 @@ def _loop(node: Node, infer: _Infer) -> list[Fact]:
     if len(own) < 2 or len(body.inputs) < 2 or len(node.outputs) < len(own) - 2:
         raise InvalidModelError("it has too few inputs or outputs")
     counter = Fact(ElementType.INT64, (1,) if body.inputs[0].fact.shape == (1,) else ())
-    condition = Fact(ElementType.BOOL, (1,) if body.inputs[1].fact.shape == (1,) else ())
-    finals, rows = _settle(
-        own[2:],
-        lambda carried: _run(body, [counter, condition, *carried, *captured], 1 + len(node.outputs), infer)[
-            1:
-        ],
-    )
-    count = Expr.unknown()
+    condition = Fact.of(Tensor.of(np.ones((1,) if body.inputs[1].fact.shape == (1,) else (), bool)))
+
+    def step(carried: list[Fact]) -> list[Fact]:
+        return _run(body, [counter, condition, *carried, *captured], 1 + len(node.outputs), infer)[1:]
+
+    finals, rows = _settle(own[2:], step)
+    count = _trip_count(node)
     return finals + [Fact(row.type, None if row.shape is None else (count, *row.shape)) for row in rows]
+
+
+def _trip_count(loop: Node) -> Dim:
+    limit, first = loop.inputs[:2]
+    conditions = [loop.attributes["body"].outputs[0], *([first] if first else [])]
+    if limit and all(condition.ints() == (1,) for condition in conditions):
+        return max_dim((limit.ints() or limit.fact.dims or unknown_shape(1))[0], 0)
+    return Expr.unknown()
 
 
 def _scan(node: Node, infer: _Infer) -> list[Fact]:
@@ -131,4 +171,16 @@ def _scan(node: Node, infer: _Infer) -> list[Fact]:
     return finals
 
 
-RULES: dict[str, Callable[[Node, _Infer], list[Fact]]] = {"If": _if, "Loop": _loop, "Scan": _scan}
+def _sequence_map(node: Node, infer: _Infer) -> list[Fact]:
+    own, captured = _operands(node)
+    items = [fact if fact.kind == "tensor" else Fact(fact.type) for fact in own]
+    results = _run(node.attributes["body"], [*items, *captured], len(node.outputs), infer)
+    return [Fact(fact.type, kind="sequence") for fact in results]
+
+
+RULES: dict[str, Callable[[Node, _Infer], list[Fact]]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceMap": _sequence_map,
+}

@@ -6,6 +6,7 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Graph, Value, replace_value
 from graphferry.opset import Builder, Lowerings, Target
+from graphferry_ir._lowerings.movement import RANK_VARIES
 
 lowers = Lowerings()
 
@@ -15,6 +16,8 @@ def _emit(ir: Target, op_type: str, *operands: Value | None, **attributes: Any) 
     for value in source.outputs:
         if value.fact.kind != "tensor":
             raise Unsupported(f"IR has no {value.fact.kind} type")
+        if value.fact.shape is None and value.is_used:
+            ir.op.warn(RANK_VARIES)
     results = ir.many(op_type, [value.fact for value in source.outputs], *operands, **attributes)
     assert results[0].node is not None
     results[0].node.captures = source.captures

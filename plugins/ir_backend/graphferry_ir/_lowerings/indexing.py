@@ -23,10 +23,16 @@ def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: s
     before, after = op.Slice(pads, [0], [rank]), op.Slice(pads, [rank], [2 * rank])
     if not rank:
         return x
+    amounts = pads.ints() or pads.fact.dims
     if mode == "constant":
         value = ir.scalar(0, like=x) if fill is None or fill.fact.shape == (0,) else op.Reshape(fill, [])
-        return ir.Pad(x, before, after, value, pad_mode=mode)
-    amounts = pads.ints() or pads.fact.dims
+        if amounts and all(bounds(amount)[0] >= 0 for amount in amounts):
+            return ir.Pad(x, before, after, value, pad_mode=mode)
+        # The runtime dies when a negative pad is longer than its axis.
+        grown = ir.Pad(x, op.Max(before, 0), op.Max(after, 0), value, pad_mode=mode)
+        first = op.Max(op.Neg(op.cast(before, ElementType.INT64)), 0)
+        sizes = op.Add(op.Shape(x), op.cast(op.Add(before, after), ElementType.INT64))
+        return ir.Slice(grown, first, op.Add(first, sizes), [1] * rank)
     if mode not in ("edge", "reflect") or amounts is None:
         raise Unsupported(f"IR has no {mode=} for pads of any size")
     if not all(_fits(amount, size, mode) for amount, size in zip(amounts, x.shape * 2, strict=True)):

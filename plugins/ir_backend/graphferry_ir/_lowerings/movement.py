@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
-from graphferry.opset import Lowerings, Target, length_of, normal_axis
+from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
 
 lowers = Lowerings()
+
+RANK_VARIES = (
+    "the rank of its result is known only at run time, which OpenVINO's CPU device does not accept; "
+    "fix the dims or the inputs that it depends on (--dim, --input, --freeze)"
+)
 
 
 @lowers("Shape")
@@ -25,12 +31,20 @@ def reshape(ir: Target, x: Value, shape: Value, *, allowzero: int) -> Value:
 
 @lowers("Squeeze")
 def squeeze(ir: Target, x: Value, axes: Value | None = None) -> Value:
-    return ir.Squeeze(x) if axes is None else ir.Squeeze(x, axes)
+    if axes is not None and length_of(axes):
+        return ir.Squeeze(x, list(dict.fromkeys(known_ints(axes))))
+    if ir.node.outputs[0].fact.shape is None:
+        ir.op.warn(RANK_VARIES)
+        return ir.Squeeze(x)
+    ones = [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    return ir.Squeeze(x, ones) if ones else x
 
 
 @lowers("Unsqueeze")
 def unsqueeze(ir: Target, x: Value, axes: Value) -> Value:
-    return ir.Unsqueeze(x, axes)
+    if not known_ints(axes):
+        return x
+    return ir.Unsqueeze(x, axes if axes.rank == 1 else ir.op.Reshape(axes, [-1]))
 
 
 @lowers("Transpose")
@@ -80,4 +94,6 @@ def tile(ir: Target, x: Value, repeats: Value) -> Value:
 
 @lowers("Range")
 def range_(ir: Target, start: Value, limit: Value, delta: Value) -> Value:
+    if start.type.is_float and start.type.bits < 32:
+        raise Unsupported("the runtime would count in half precision")
     return ir.Range(*(ir.op.Reshape(x, []) for x in (start, limit, delta)), output_type=start.type)

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from graphferry.errors import InvalidModelError
+from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Tensor, Value, max_dim
-from graphferry.opset import Builder, OpRules
-from graphferry.opset._shapes import as_shape, dims_in
+from graphferry.opset import Builder, OpRules, unknown_shape
+from graphferry.opset._shapes import as_shape, dims_in, same_dim
+from graphferry.opset._standard.indexing import positions
 
 rules = OpRules()
 
@@ -57,3 +58,25 @@ def range_facts(start: Value, limit: Value, delta: Value) -> Fact:
 def range_(start: Array, limit: Array, delta: Array) -> Array:
     steps = np.arange(_range_length(start, limit, delta))
     return np.asarray(start.item() + steps * delta.item())
+
+
+@rules.decomposes("Range")
+def range_widened(op: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int) -> Value:
+    """Half-precision ranges are worked out in the wider `stash_type`."""
+    if not start.type.is_float or start.type.bits >= 32:
+        raise Unsupported("only half-precision ranges have a simpler form")
+    wide = ElementType.DOUBLE if stash_type == ElementType.DOUBLE else ElementType.FLOAT
+    return op.cast(op.Range(*(op.cast(x, wide) for x in (start, limit, delta))), start.type)
+
+
+@rules.facts("EyeLike")
+def eye_like_facts(x: Value, *, dtype: int | None) -> Fact:
+    shape = unknown_shape(2) if x.fact.shape is None else x.shape
+    same_dim(len(shape), 2, "its input's rank and 2")
+    return Fact(ElementType(dtype) if dtype else x.fact.type, shape)
+
+
+@rules.decomposes("EyeLike")
+def eye_like(op: Builder, x: Value, *, dtype: int | None, k: int) -> Value:
+    rows, columns = (positions(op, op.dim(x, axis), axis, 2) for axis in (0, 1))
+    return op.cast(op.Equal(op.Add(rows, k), columns), ElementType(dtype) if dtype else x.type)

@@ -27,17 +27,17 @@ def pad_facts(x: Value, pads: Value, fill: Value | None = None, axes: Value | No
 
 @rules.evaluates("Pad")
 def pad(x: Array, pads: Array, fill: Array | None = None, axes: Array | None = None, *, mode: str) -> Array:
-    """Negative pads crop first, so what they remove is never mirrored or wrapped."""
+    """What a negative pad removes is never repeated. It may reach into a constant border, though."""
     _check_mode(mode)
+    if not x.ndim:
+        return x
     amounts = np.zeros((x.ndim, 2), np.int64)
     amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
-    kept = x[tuple(slice(-min(a, 0), n + min(b, 0)) for (a, b), n in zip(amounts, x.shape, strict=True))]
-    if not x.ndim or amounts.max() <= 0:
-        return np.asarray(kept)
-    options = {}
-    if mode == "constant":
-        options["constant_values"] = fill.reshape(()) if fill is not None and fill.size else zero(x.dtype)
-    return np.pad(kept, amounts.clip(0), mode, **options)  # type: ignore[call-overload, no-any-return]
+    kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in amounts)
+    if mode != "constant":
+        return np.asarray(np.pad(x[kept], amounts.clip(0), mode))  # type: ignore[call-overload]
+    value = fill.reshape(()) if fill is not None and fill.size else zero(x.dtype)
+    return np.pad(x, amounts.clip(0), constant_values=value)[kept]
 
 
 def zero(dtype: np.dtype[np.generic]) -> Array:
@@ -60,9 +60,13 @@ def pad_by_gather(
         return op.Pad(x, _on_all_axes(op, op.Reshape(pads, [2, -1]), axes, x.rank), fill, mode=mode)
     amounts, pads = dims_in(pads), op.cast(pads, _INT64)
     for axis in range(x.rank):
-        if amounts[axis] != 0 or amounts[axis + x.rank] != 0:
-            before, after = op.Gather(pads, axis), op.Gather(pads, axis + x.rank)
-            x = _pad_axis(op, x, axis, before, after, fill, mode)
+        if amounts[axis] == 0 and amounts[axis + x.rank] == 0:
+            continue
+        before, after = op.Gather(pads, axis), op.Gather(pads, axis + x.rank)
+        if mode == "constant":
+            x = _fill_border(op, x, axis, before, after, fill)
+        else:
+            x = _repeat_border(op, x, axis, before, after, mode)
     return x
 
 
@@ -79,19 +83,19 @@ def _on_all_axes(op: Builder, rows: Value, axes: Value, rank: int) -> Value:
     return op.Reshape(op.ReduceSum(spread, [1], keepdims=0), [2 * rank])
 
 
-def _pad_axis(
-    op: Builder, x: Value, axis: int, before: Value, after: Value, fill: Value | None, mode: str
-) -> Value:
-    size, first = op.dim(x, axis), op.Max(op.Neg(before), 0)
-    kept = op.Add(op.Sub(size, first), op.Min(after, 0))
+def _fill_border(op: Builder, x: Value, axis: int, before: Value, after: Value, fill: Value | None) -> Value:
+    size = op.dim(x, axis)
+    value = zero(x.type.dtype) if fill is None or fill.fact.shape == (0,) else op.Reshape(fill, [])
+    border = op.Expand(value, op.dims(op.Shape(x, end=axis), 1, op.Shape(x, start=axis + 1)))
+    places = op.Range(op.Neg(before), op.Add(size, after), 1)
+    places = op.Where(op.Less(places, 0), size, op.Min(places, size))
+    return op.Gather(op.Concat(x, border, axis=axis), places, axis=axis)
+
+
+def _repeat_border(op: Builder, x: Value, axis: int, before: Value, after: Value, mode: str) -> Value:
+    first = op.Max(op.Neg(before), 0)
+    kept = op.Add(op.Sub(op.dim(x, axis), first), op.Min(after, 0))
     places = op.Range(op.Neg(op.Max(before, 0)), op.Add(kept, op.Max(after, 0)), 1)
-    if mode == "constant":
-        is_given = fill is not None and fill.fact.shape != (0,)
-        value = op.Reshape(fill, []) if is_given else op.constant(zero(x.type.dtype))
-        border = op.Expand(value, op.dims(op.Shape(x, end=axis), 1, op.Shape(x, start=axis + 1)))
-        inside = op.And(op.GreaterOrEqual(places, 0), op.Less(places, kept))
-        positions = op.Where(inside, op.Add(places, first), size)
-        return op.Gather(op.Concat(x, border, axis=axis), positions, axis=axis)
     if kept.ints() == (0,) and places.shape != (0,):
         raise InvalidModelError(f"axis {axis} is empty, so {mode=} has nothing to repeat")
     if mode == "edge":

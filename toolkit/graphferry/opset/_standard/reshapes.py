@@ -117,6 +117,26 @@ def squeeze(x: Array, axes: Array | None = None) -> Array:
     return x.squeeze(None if axes is None or not axes.size else tuple(set(axes.reshape(-1).tolist())))
 
 
+def _among(op: Builder, axes: Value, rank: int) -> Value:
+    """For each axis of a rank, 1 if it is one of `axes` and else 0."""
+    chosen = op.Mod(op.Reshape(op.cast(axes, ElementType.INT64), [-1, 1]), rank)
+    return op.ReduceMax(op.cast(op.Equal(chosen, np.arange(rank)), ElementType.INT64), [0], keepdims=0)
+
+
+@rules.decomposes("Squeeze")
+def squeeze_by_reshape(op: Builder, x: Value, axes: Value | None = None) -> Value:
+    """With axes that are known only at run time, this still has a fixed rank."""
+    if axes is None or not length_of(axes):
+        rank = len(squeeze_facts(x).shape or ())
+        kept = op.dims([axis for axis, dim in enumerate(x.shape) if dim != 1])
+    else:
+        rank = x.rank - length_of(axes)
+        passed = op.CumSum(op.Sub(1, _among(op, axes, x.rank)), op.constant(0))
+        earlier = op.LessOrEqual(passed, np.arange(rank).reshape(-1, 1))
+        kept = op.ReduceSum(op.cast(earlier, ElementType.INT64), [1], keepdims=0)
+    return op.Reshape(x, op.Gather(op.Shape(x), kept) if rank else [], allowzero=1)
+
+
 @rules.facts("Unsqueeze")
 def unsqueeze_facts(x: Value, axes: Value) -> Fact:
     rank = x.rank + length_of(axes)
@@ -129,3 +149,10 @@ def unsqueeze_facts(x: Value, axes: Value) -> Fact:
 @rules.evaluates("Unsqueeze")
 def unsqueeze(x: Array, axes: Array) -> Array:
     return np.expand_dims(x, tuple(axes.reshape(-1).tolist()))
+
+
+@rules.decomposes("Unsqueeze")
+def unsqueeze_by_reshape(op: Builder, x: Value, axes: Value) -> Value:
+    is_old = op.Sub(1, _among(op, axes, x.rank + length_of(axes)))
+    sources = op.Mul(op.CumSum(is_old, op.constant(0)), is_old)
+    return op.Reshape(x, op.Gather(op.dims(1, op.Shape(x)), sources), allowzero=1)

@@ -49,6 +49,8 @@ def scatter_mean(
     values = op.cast(x, wide), op.cast(updates, wide)
     ones = [op.Expand(op.constant(1, wide), op.Shape(value)) for value in values]
     total, count = (op.ScatterElements(a, indices, b, axis=axis, reduction="add") for a, b in (values, ones))
+    if x.type.is_integer:  # The mean rounds down, and Div toward zero.
+        total = op.Sub(total, op.Mod(total, count))
     return op.cast(op.Div(total, count), x.type)
 
 
