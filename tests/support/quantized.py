@@ -1,0 +1,24 @@
+"""Operands for quantized ops, and a look at the kernels that the runtime chose."""
+
+import numpy as np
+
+from support import core
+
+
+def codes(dtype, *shape, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def scales(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(0.01, 0.1, shape).astype(np.float32)
+
+
+def kernels(xml):
+    """The kind of each product that is executed, with the types of its first two operands."""
+    compiled = core().compile_model(xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return [
+        (kind, *(port.get_element_type().get_type_name() for port in node.inputs()[:2]))
+        for node in compiled.get_runtime_model().get_ordered_ops()
+        if (kind := node.get_rt_info()["layerType"].astype(str)) in ("Convolution", "FullyConnected")
+    ]
