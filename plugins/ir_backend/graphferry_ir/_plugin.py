@@ -2,7 +2,7 @@
 
 from graphferry import Model, hookimpl
 from graphferry.opset import Lowerings
-from graphferry.plugin import Backend, Export
+from graphferry.plugin import Backend, Export, Runner
 
 
 @hookimpl
@@ -17,6 +17,13 @@ def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
     from graphferry_ir._lowerings import all_lowerings
 
     return all_lowerings()
+
+
+@hookimpl
+def graphferry_runners() -> list[Runner]:
+    from graphferry_ir._runner import RUNNER
+
+    return [RUNNER]
 
 
 def _write(model: Model, export: Export) -> None:
