@@ -1,0 +1,116 @@
+"""onnxruntime's ops on weights that are quantized in blocks. The weights stay packed, and are not read."""
+
+from graphferry.errors import InvalidModelError, Unsupported
+from graphferry.graph import Dim, ElementType, Fact, FileRange, Tensor, Value
+from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
+
+rules = OpRules()
+
+_NBITS = "com.microsoft.MatMulNBits"
+_CODES = {2: ElementType.UINT2, 4: ElementType.UINT4, 8: ElementType.UINT8}
+
+
+def _codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
+    """The codes in bytes that hold several each. Every row of `shape` starts on a byte."""
+    if bits not in _CODES:
+        raise Unsupported(f"{bits=} is not supported")
+    row = -(-shape[-1] * bits // 8)
+    size = size_of(packed.shape)
+    if packed.type is not ElementType.UINT8 or (
+        isinstance(size, int) and size != size_of([*shape[:-1], row])
+    ):
+        raise InvalidModelError(f"{packed.name!r} cannot hold {shape} codes of {bits} bits")
+    padded = [*shape[:-1], row * 8 // bits]
+    if (tensor := packed.fact.value) is None:
+        shifted = op.Div(op.Reshape(op.cast(packed, ElementType.INT32), [-1, 1]), _place_values(bits))
+        codes = op.cast(op.Reshape(op.Mod(shifted, 2**bits), padded), ElementType.UINT8)
+    elif isinstance(tensor.storage, FileRange):
+        codes = op.constant(Tensor(_CODES[bits], padded, tensor.storage))
+    else:
+        codes = op.constant(Tensor.from_bytes(_CODES[bits], padded, tensor.numpy().tobytes()))
+    return codes if padded == shape else op.Slice(codes, [0], [shape[-1]], [-1])
+
+
+def _place_values(bits: int) -> list[int]:
+    return [1 << shift for shift in range(0, 8, bits)]
+
+
+@rules.facts(_NBITS)
+def matmul_nbits_facts(a: Value, *_: Value | None, K: int, N: int) -> Fact:
+    if not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):
+        raise InvalidModelError(f"the last dim of A must be {K=}")
+    return Fact(a.fact.type, (*a.shape[:-1], N))
+
+
+@rules.cost(_NBITS)
+def matmul_nbits_cost(a: Value, *_: Value | None, K: int, N: int) -> Dim:
+    return size_of(a.shape[:-1]) * K * N
+
+
+@rules.decomposes(_NBITS)
+def matmul_nbits(
+    op: Builder,
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # It allows less precision, and never asks for it.
+    weight_prepacked: int = 0,
+) -> Value:
+    if groups:
+        raise Unsupported("the deprecated input g_idx is not supported")
+    if weight_prepacked or size_of(packed.shape) == 0:
+        raise Unsupported("weights that are omitted, or laid out for a GPU, are not supported")
+    if block_size < 1 or block_size * bits % 8:
+        raise InvalidModelError(f"blocks of {block_size} codes do not fill whole bytes")
+    blocks = -(-K // block_size)
+    codes = _codes(op, packed, [N, blocks, block_size], bits)
+    if zero_points is None:
+        zero_points = op.constant(2 ** (bits - 1), codes.type)
+    elif zero_points.type is ElementType.UINT8:
+        zero_points = _codes(op, zero_points, [N, blocks], bits)
+    if padding := blocks * block_size - K:  # Cutting the weights instead would make the runtime expand them.
+        a = op.Pad(a, [*[0] * (2 * a.rank - 1), padding])
+
+    def per_block(parameter: Value) -> Value:
+        return op.decompress(op.Reshape(parameter, [N, blocks, 1]) if parameter.rank else parameter, a.type)
+
+    weights = op.Mul(op.Sub(op.decompress(codes, a.type), per_block(zero_points)), per_block(scales))
+    return op.Gemm(a, op.Reshape(weights, [N, blocks * block_size]), bias, transB=1)
+
+
+@rules.decomposes("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    op: Builder,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    """The whole table is dequantized in name only: runtimes move the gather ahead of that."""
+    if data.type is ElementType.UINT8:
+        if bits not in _CODES:
+            raise Unsupported(f"{bits=} is not supported")
+        if bits < 8 and normal_axis(quantize_axis, data.rank) != data.rank - 1:
+            raise Unsupported("packed codes must be quantized along their last axis")
+        shape = [known_dim(data, axis) for axis in range(data.rank)]
+        data = _codes(op, data, [*shape[:-1], shape[-1] * 8 // bits], bits)
+        if zero_points:
+            zero_points = _codes(op, zero_points, [known_dim(scales, k) for k in range(scales.rank)], bits)
+        else:
+            zero_points = op.constant(2 ** (bits - 1), data.type)
+    block_size = block_size or known_dim(data, quantize_axis)
+    table = op.DequantizeLinear(data, scales, zero_points, axis=quantize_axis, block_size=block_size)
+    return op.Gather(table, indices, axis=gather_axis)
