@@ -1,1 +1,1 @@
-"""The GraphEngine plugin."""
+"""Writes and reads GraphEngine's .air files. The public API is in `graphferry_ge.opdesc`."""

@@ -1,1 +1,86 @@
-"""The entry point."""
+"""The entry point. It stays light: the rest is imported when a GraphEngine file is read or written."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from graphferry import Model, hookimpl
+from graphferry.graph import Value
+from graphferry.opset import Builder, Lowerings, OpRules
+from graphferry.plugin import Backend, Export, Frontend, Option
+
+DOMAIN = "ascend"
+"""The domain of GE's ops while a file is read. Those that a lowering makes are in the domain "ge"."""
+TRUTH = "Truth"
+"""One more op in that domain, which makes a boolean of a condition by GE's rules."""
+
+_OPTIONS = (
+    Option("external_weights", False, "keep large weights in side files even if the model is under 2 GiB"),
+    Option("text_dump", False, "also write the graph in GE's text form, as MODEL.air.txt"),
+)
+
+
+@hookimpl
+def graphferry_backends() -> list[Backend]:
+    return [Backend("ge", [".air"], _write, options=_OPTIONS)]
+
+
+@hookimpl
+def graphferry_frontends() -> list[Frontend]:
+    return [Frontend("ge", [".air"], _read, recognizes=_recognizes)]
+
+
+@hookimpl(trylast=True)
+def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
+    if backend != "ge":
+        return None
+    from graphferry_ge._lowerings import all_lowerings
+
+    return all_lowerings()
+
+
+@hookimpl(trylast=True)
+def graphferry_ops() -> list[OpRules]:
+    rules = OpRules()
+    rules.decomposes(*(f"{DOMAIN}.{op_type}" for op_type in (*prototype_lines(), TRUTH)), at_once=True)(
+        _explain
+    )
+    return [rules]
+
+
+def prototype_lines() -> dict[str, str]:
+    lines = Path(__file__).with_name("prototypes.txt").read_text("ascii").splitlines()
+    return {line.partition(" ")[0]: line for line in lines if line[:1].isalpha()}
+
+
+def is_text_dump(head: bytes) -> bool:
+    return bool(
+        re.match(rb'((name|version|custom_version): .*\s+)*graph \{\s+(name: "|op \{|input: ")', head)
+    )
+
+
+def _recognizes(head: bytes) -> bool:
+    """A ModelDef starts with its name or its version, and its first graph follows closely."""
+    named = re.match(rb"\n([\x00-\x7f])", head)
+    rest = head[2 + named[1][0] :] if named else head
+    versioned = re.match(rb"(?s)(\x10.)?(\x1a.{1,32}?)?:[\x80-\xff]{0,4}[\x00-\x7f][\n\x22\x2a2]", rest)
+    return bool(versioned) or is_text_dump(head)
+
+
+def _explain(op: Builder, *inputs: Value | None, **attributes: Any) -> Value | Sequence[Value | None]:
+    from graphferry_ge._meanings import explain
+
+    return explain(op, attributes)
+
+
+def _read(source: Path, options: Mapping[str, Any]) -> Model:
+    from graphferry_ge._importer import read
+
+    return read(source)
+
+
+def _write(model: Model, export: Export) -> None:
+    from graphferry_ge._exporter import write
+
+    write(model, export)
