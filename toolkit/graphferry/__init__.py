@@ -16,19 +16,22 @@ __all__ = [
     "Report",
     "Toolkit",
     "Unsupported",
+    "Verdict",
     "convert",
     "hookimpl",
     "inspect",
     "load",
     "save",
+    "verify",
 ]
 
 if TYPE_CHECKING:
-    from graphferry._calls import convert, inspect, load, save
+    from graphferry._calls import convert, inspect, load, save, verify
     from graphferry._inspection import Inspection
     from graphferry._listing import PluginInfo
     from graphferry._report import Progress, Report
     from graphferry._toolkit import Toolkit
+    from graphferry._verdict import Verdict
     from graphferry.graph import Model
     from graphferry.hookspecs import hookimpl
     from graphferry.opset import OpRules
@@ -42,6 +45,7 @@ else:
         "Progress": "_report",
         "Report": "_report",
         "Toolkit": "_toolkit",
+        "Verdict": "_verdict",
         "hookimpl": "hookspecs",
     }
 

@@ -11,7 +11,10 @@ from graphferry.graph import Model
 from graphferry.passes._shaping import Shaping
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from graphferry._inspection import Inspection
+    from graphferry._verdict import Verdict
 
 
 def convert(
@@ -61,3 +64,29 @@ def inspect(
 ) -> Inspection:
     """`Toolkit.inspect` with the installed plugins."""
     return Toolkit().inspect(source, options=options, **shaping)
+
+
+def verify(
+    source: StrPath,
+    converted: StrPath,
+    *,
+    to: str | None = None,
+    data: StrPath | Mapping[str, ArrayLike] | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    atol: float = 1e-6,
+    options: Mapping[str, object] | None = None,
+    **shaping: Unpack[Shaping],
+) -> Verdict:
+    """`Toolkit.verify` with the installed plugins."""
+    return Toolkit().verify(
+        source,
+        converted,
+        to=to,
+        data=data,
+        seed=seed,
+        tolerance=tolerance,
+        atol=atol,
+        options=options,
+        **shaping,
+    )

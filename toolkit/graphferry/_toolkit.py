@@ -21,8 +21,11 @@ from graphferry.passes._shaping import Shaping, shape_model
 from graphferry.plugin import Backend, PassContext
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from graphferry._inspection import Inspection
     from graphferry._listing import PluginInfo
+    from graphferry._verdict import Verdict
 
 StrPath: TypeAlias = str | os.PathLike[str]
 ProgressCallback: TypeAlias = Callable[[Progress], object]
@@ -113,6 +116,35 @@ class Toolkit:
         model = self.load(source, options=options, **shaping)
         with _naming(source):
             return inspect_model(model, self._registry)
+
+    def verify(
+        self,
+        source: StrPath,
+        converted: StrPath,
+        *,
+        to: str | None = None,
+        data: StrPath | Mapping[str, ArrayLike] | None = None,
+        seed: int = 0,
+        tolerance: float | None = None,
+        atol: float = 1e-6,
+        options: Mapping[str, object] | None = None,
+        **shaping: Unpack[Shaping],
+    ) -> Verdict:
+        """Run a model and its conversion on the same inputs: `data`, or else seeded ones."""
+        from graphferry._verify import verify
+
+        return verify(
+            self,
+            Path(source),
+            Path(converted),
+            to=to,
+            data=data,
+            seed=seed,
+            tolerance=tolerance,
+            atol=atol,
+            options=options or {},
+            shaping=shaping,
+        )
 
     def _read(
         self, source: object, options: Mapping[str, object], shaping: Shaping, *others: Backend

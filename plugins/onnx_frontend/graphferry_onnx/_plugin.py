@@ -8,7 +8,7 @@ from typing import Any
 from graphferry import Model, hookimpl
 from graphferry.errors import UsageError
 from graphferry.opset import OpRules
-from graphferry.plugin import Frontend, Option
+from graphferry.plugin import Frontend, Option, Runner
 from graphferry_onnx._decoders import GraphIterator
 
 
@@ -25,6 +25,13 @@ def graphferry_ops() -> list[OpRules]:
     from graphferry_onnx._ops import all_rules
 
     return all_rules()
+
+
+@hookimpl
+def graphferry_runners() -> list[Runner]:
+    from graphferry_onnx._runner import RUNNER
+
+    return [RUNNER]
 
 
 def _recognizes(head: bytes) -> bool:
