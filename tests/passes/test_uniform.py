@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphferry.graph import Fact, SourceFile, Tensor
+from graphferry.graph import Fact, Tensor
 from support import TOOLKIT, check, layer_types, noise, parse
 
 
@@ -27,7 +27,7 @@ def test_large_weights_are_not_scanned(tmp_path, monkeypatch):
     model = parse("g () => (y) { y = Transpose(w) }", w=np.ones((300, 300), np.float32))
     onnx.save(model, tmp_path / "m.onnx")
     graph = TOOLKIT.load(tmp_path / "m.onnx").graph
-    monkeypatch.delattr(SourceFile, "fill")
+    monkeypatch.delattr(Tensor, "read")
     assert [node.outputs[0].fact.uniform for node in graph] == [None, None]
 
 

@@ -18,9 +18,7 @@ from graphferry.passes._shaping import Shaping
 @with_shaping
 def command(toolkit: Toolkit, model: Path, as_json: bool, shaping: Shaping) -> None:
     """Show what MODEL takes, gives, holds and costs, and what each backend would refuse."""
-    from graphferry._inspection import inspect_model
-
-    inspection = inspect_model(toolkit.load(model, **shaping), toolkit._registry)
+    inspection = toolkit.inspect(model, **shaping)
     if as_json:
         click.echo(json.dumps(inspection.as_dict(), indent=2))
     else:

@@ -27,12 +27,14 @@ def node_cost(node: Node, ops: OpSet, depth: int = 0) -> Dim:
         return _of_subgraphs(node, ops, depth)
     if any(rule.elementwise for rule in ops.own("evaluation", node.op)):
         return 0
-    for rule in (ops.find if node.domain else ops.own)("decomposition", node.op):
+    for rule in (rules := ops.own("decomposition", node.op)):
         try:
             return _by_decomposition(node, rule, ops, depth)
         except (Unsupported, InvalidModelError):
             continue
-    return Expr.unknown() if signature(node.op) is None and ops.own("decomposition", node.op) else 0
+    # A standard op that hides a product can be decomposed whenever its operands' ranks are known.
+    is_vague = signature(node.op) is None or any(x and x.fact.shape is None for x in node.inputs)
+    return Expr.unknown() if rules and is_vague else 0
 
 
 def is_opaque(node: Node, ops: OpSet) -> bool:
