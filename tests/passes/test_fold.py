@@ -60,6 +60,14 @@ def test_a_decided_if_becomes_its_branch_whatever_the_other_holds(tmp_path):
     assert ops_written(parse(text, limit=10), tmp_path) == ["Negative"]
 
 
+def test_equal_small_integer_constants_are_written_once(tmp_path):
+    text = "g (float[2] x) => (y) { a = Unsqueeze(x, one)  b = Unsqueeze(a, same)  y = Unsqueeze(b, other) }"
+    model = parse(text, one=[1], same=[1], other=[0])
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert layer_types(tmp_path / "m.xml").count("Const") == 2
+    check(model, {"x": noise(2)})
+
+
 def test_dead_nodes_are_neither_written_nor_refused(tmp_path):
     model = parse("g (float[2] x) => (y) { dead = com.acme.Magic(x)  y = Abs(x) }")
     assert ops_written(model, tmp_path) == ["Abs"]

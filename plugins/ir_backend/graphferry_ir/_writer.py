@@ -7,13 +7,14 @@ from lxml import etree
 
 from graphferry.errors import OutputError, Unsupported
 from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value, source_names
-from graphferry.plugin import Export
+from graphferry.plugin import Export, OutputFile
 from graphferry_ir._bodies import Bodies
 from graphferry_ir._layers import Layer, Layers
 from graphferry_ir._names import UniqueNames, name_list, tensor_name, xml_text
 from graphferry_ir._vocabulary import VERSIONS, attribute_text, shape_text, type_name
 from graphferry_ir._weights import Weights
 
+_EDGE = b'<edge from-layer="%d" from-port="%d" to-layer="%d" to-port="%d"/>\n'
 _HALVES = (ElementType.FLOAT16, ElementType.BFLOAT16)
 
 
@@ -27,7 +28,7 @@ def write(model: Model, export: Export) -> None:
         xml.write_declaration()
         # Some releases look for the version only in the first few hundred bytes.
         with xml.element("net", {"version": "11", "name": xml_text(graph.name or "model")}):
-            _Writer(xml, weights, _interface_names(graph, export)).graph(graph, is_main=True)
+            _Writer(xml, document, weights, _interface_names(graph, export)).graph(graph, is_main=True)
             xml.write(_model_info(model))
 
 
@@ -86,8 +87,10 @@ def _widens_weights(convert: Node) -> bool:
 
 
 class _Writer:
-    def __init__(self, xml: Any, weights: Weights, interface: Mapping[Value, str]) -> None:
-        self._xml, self._weights, self._interface = xml, weights, interface
+    def __init__(
+        self, xml: Any, document: OutputFile, weights: Weights, interface: Mapping[Value, str]
+    ) -> None:
+        self._xml, self._document, self._weights, self._interface = xml, document, weights, interface
         self._layers = Layers()
         self._layer_names = UniqueNames()
         self._tensor_names = set(interface.values())
@@ -95,39 +98,31 @@ class _Writer:
     def graph(self, graph: Graph, *, is_main: bool = False) -> None:
         """Layers are numbered in order: the inputs, the nodes, then the outputs."""
         xml = self._xml
-        ports: dict[Value, tuple[str, str]] = {}
-        edges: list[tuple[Value, str, int]] = []
+        ports: dict[Value, tuple[int, int]] = {}
+        edges: list[tuple[Value, int, int]] = []
         with xml.element("layers"):
             xml.write("\n")
             for number, value in enumerate(graph.inputs):
-                ports[value] = str(number), "0"
+                ports[value] = number, 0
                 xml.write(self._layers.element(self._parameter(str(number), value)))
             for number, node in enumerate(graph, len(graph.inputs)):
-                id = str(number)
                 for k, operand in enumerate(node.inputs):
                     if operand is None:
                         raise Unsupported(f"{node} omits an operand, which IR cannot express")
-                    edges.append((operand, id, k))
+                    edges.append((operand, number, k))
                 for k, value in enumerate(node.outputs, len(node.inputs)):
-                    ports[value] = id, str(k)
-                self._node(id, node)
+                    ports[value] = number, k
+                self._node(str(number), node)
             for number, value in enumerate(graph.outputs, len(graph.inputs) + len(graph)):
-                edges.append((value, str(number), 0))
+                edges.append((value, number, 0))
                 name = self._interface[value] if is_main else value.name
                 head = self._head(str(number), f"{name}/result", "Result", "opset1")
                 if is_main:
                     head["output_names"] = name_list([name])
                 xml.write(self._layers.element(Layer(head, {}, 1, [])))
-        edge = etree.Element("edge")
-        edge.tail = "\n"
         with xml.element("edges"):
-            xml.write("\n")
-            for value, id, k in edges:
-                edge.set("from-layer", ports[value][0])
-                edge.set("from-port", ports[value][1])
-                edge.set("to-layer", id)
-                edge.set("to-port", str(k))
-                xml.write(edge)
+            xml.flush()  # Edges hold only numbers, which need no escaping and are far quicker as text.
+            self._document.write(b"\n" + b"".join([_EDGE % (*ports[value], to, k) for value, to, k in edges]))
 
     def _parameter(self, id: str, value: Value) -> Layer:
         fact = value.fact
@@ -184,6 +179,8 @@ class _Writer:
     def _names(self, value: Value) -> str:
         if value in self._interface:
             return name_list([self._interface[value]])
+        if not value.names:
+            return ""
         names = [name for name in map(tensor_name, value.names) if name not in self._tensor_names]
         self._tensor_names.update(names)
         return name_list(names)

@@ -15,7 +15,8 @@ def replace_value(old: Value, new: Value) -> None:
         return
     for consumer in list(old._uses):
         if consumer is not new.node:
-            consumer.set_inputs([new if value is old else value for value in consumer.inputs])
+            consumer.inputs = tuple([new if value is old else value for value in consumer.inputs])
+            new._uses[consumer] = old._uses.pop(consumer)
     if not old._uses and old.node is not None:
         new.names, old.names = (new.names + old.names)[:_MAX_NAMES], ()
     if old.rt_info:

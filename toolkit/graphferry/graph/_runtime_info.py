@@ -61,6 +61,8 @@ class FusedNames(RuntimeAttribute):
     @property
     def names(self) -> list[str]:
         """Each name once, in the order of merging."""
+        if len(self._parts) == 1 and isinstance(name := self._parts[0], str):
+            return [name]
         seen: dict[str | FusedNames, None] = {}
         pending = list(self._parts[::-1])
         while pending:

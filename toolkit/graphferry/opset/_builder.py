@@ -195,7 +195,10 @@ class Builder:
         """
         node, created = self.node, self._created
         for new in reversed(created):
-            if not any(value._uses or value in results for value in new.outputs):
+            for value in new.outputs:
+                if value._uses or value in results:
+                    break
+            else:
                 self.graph.remove(new)
         kept = [new for new in created if new.graph]
         for subgraph in (g for new in kept if new.attributes for g in new.subgraphs):
