@@ -3,7 +3,7 @@
 import math
 
 from graphferry.errors import Unsupported
-from graphferry.graph import DECOMPRESSION, ElementType, Fact, Value
+from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._vocabulary import type_name
 
@@ -35,10 +35,7 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
         x = _clamped(ir, ir.op.cast(x, _T.FLOAT), -_GREATEST[target], _GREATEST[target])
     elif _must_wrap(x.type, target):
         x = _wrapped(ir, ir.op.cast(x, _T.INT32), target)
-    result = _convert(ir, x, target)
-    if DECOMPRESSION in ir.node.rt_info and result.node:
-        result.node.rt_info[DECOMPRESSION] = ir.node.rt_info[DECOMPRESSION]
-    return result
+    return _convert(ir, x, target)
 
 
 def _convert(ir: Target, x: Value, type: ElementType) -> Value:

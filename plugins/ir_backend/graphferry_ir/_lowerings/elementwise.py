@@ -37,12 +37,20 @@ def binary(ir: Target, *operands: Value) -> Value:
 
 @lowers(*_ARITHMETIC)
 def arithmetic(ir: Target, *operands: Value) -> Value:
-    type = operands[0].type
-    if type.is_integer and type.bits < 32:  # The cast back is what makes it wrap.
-        wide = [ir.op.cast(x, ElementType.INT32) for x in operands]
-        return ir.op.cast(ir.op.call(ir.node.op, *wide), type)
+    if _is_narrow(operands[0]):
+        return _as_int32(ir, *operands)
     warn_of_wide_constants(ir, *operands)
     return _chain(ir, _ARITHMETIC[ir.node.op_type], *operands)
+
+
+def _is_narrow(x: Value) -> bool:
+    return x.type.is_integer and x.type.bits < 32
+
+
+def _as_int32(ir: Target, *operands: Value) -> Value:
+    """The CPU device would saturate and round. The cast back makes the result wrap."""
+    wide = [ir.op.cast(x, ElementType.INT32) for x in operands]
+    return ir.op.cast(ir.op.call(ir.node.op, *wide), operands[0].type)
 
 
 def _chain(ir: Target, op_type: str, *operands: Value) -> Value:
@@ -51,6 +59,8 @@ def _chain(ir: Target, op_type: str, *operands: Value) -> Value:
 
 @lowers("Div")
 def divide(ir: Target, a: Value, b: Value) -> Value:
+    if _is_narrow(a):
+        return _as_int32(ir, a, b)
     warn_of_wide_constants(ir, a, b)
     op, quotient = ir.op, _divide(ir, a, b)
     if outgrows_floats(a, b):

@@ -1,4 +1,4 @@
-"""Ops that reduce, normalise or rank along axes."""
+"""Ops that reduce, normalise or accumulate along axes."""
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
@@ -67,19 +67,3 @@ def log_softmax(ir: Target, x: Value, *, axis: int) -> Value:
 @lowers("CumSum")
 def cumulative_sum(ir: Target, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
     return ir.CumSum(x, ir.op.Reshape(axis, []), exclusive=bool(exclusive), reverse=bool(reverse))
-
-
-@lowers("TopK")
-def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: int) -> tuple[Value, ...]:
-    """Any order will do when none is asked for, and only a sorted TopK can be stable."""
-    return ir.many(
-        "TopK",
-        [x.type, ElementType.INT64],
-        x,
-        ir.op.Reshape(k, []),
-        axis=normal_axis(axis, x.rank),
-        mode="max" if largest else "min",
-        sort="value",
-        stable=True,
-        index_element_type=ElementType.INT64,
-    )
