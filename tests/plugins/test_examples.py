@@ -1,12 +1,6 @@
 """The example packages, installed by pip into a fresh environment and used from the command."""
 
 import json
-import os
-import site
-import subprocess
-import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -16,27 +10,23 @@ from onnx import helper
 from safetensors.numpy import load_file
 
 from support import assert_same, layer_types, make_model, noise, run_ir
+from support.environment import Environment
 
 EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/graphferry-*"))
 X, WEIGHT = noise(2, 400), noise(300, 400) / 20
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    """Runs a new environment's Python. That sees this one's packages, so nothing is downloaded."""
-    home = tmp_path_factory.mktemp("environment")
-    venv.create(home, symlinks=os.name != "nt")
-    paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
-    lines = [f"import site; site.addsitedir({folder!r})\n" for folder in site.getsitepackages()]
-    Path(paths["purelib"], "outer.pth").write_text("".join(lines))
+def run(tmp_path_factory):
+    """Runs a module in an environment that has both examples."""
+    environment = Environment(tmp_path_factory.mktemp("environment"))
 
-    def run(*arguments):
-        command = [Path(paths["scripts"], Path(sys.executable).name), "-B", "-m", *arguments]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=home)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
+    def run(*command):
+        status, output = environment.run(*command)
+        assert status == 0, output
+        return output
 
-    run("pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed", *EXAMPLES)
+    run("pip", "install", *EXAMPLES)
     return run
 
 
@@ -53,8 +43,8 @@ def source(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def test_both_are_listed(python):
-    plugins = {p["name"]: p for p in json.loads(python("graphferry", "plugins", "--json"))["plugins"]}
+def test_both_are_listed(run):
+    plugins = {p["name"]: p for p in json.loads(run("graphferry", "plugins", "--json"))["plugins"]}
     ops, backend = plugins["acme-ops"], plugins["safetensors"]
     assert (ops["distribution"], ops["version"], ops["status"]) == ("graphferry-acme-ops", "1.0.0", "loaded")
     assert ops["ops"] == ["com.acme.ChannelShuffle", "com.acme.Moments", "com.acme.Swoosh"]
@@ -62,21 +52,21 @@ def test_both_are_listed(python):
     assert backend["backends"][0]["options"][0]["name"] == "min_elements"
 
 
-def test_the_custom_op_converts_to_both_formats(python, source):
+def test_the_custom_op_converts_to_both_formats(run, source):
     xml, air = source.with_suffix(".xml"), source.with_suffix(".air")
-    python("graphferry", "convert", source, xml)
-    python("graphferry", "convert", source, air)
+    run("graphferry", "convert", source, xml)
+    run("graphferry", "convert", source, air)
     total = X @ WEIGHT.T + noise(300)
     assert_same(run_ir(xml, {"x": X}), [total / (1 + np.exp(-2 * total))])
     assert "Swish" in layer_types(xml)
     assert b"Sigmoid" in air.read_bytes()
 
 
-def test_the_weights_are_exported_with_an_option(python, source):
-    python("graphferry", "convert", source, source.parent, "--to", "safetensors", "-O", "min_elements=301")
+def test_the_weights_are_exported_with_an_option(run, source):
+    run("graphferry", "convert", source, source.parent, "--to", "safetensors", "-O", "min_elements=301")
     (weight,) = load_file(source.with_suffix(".safetensors")).values()
     np.testing.assert_array_equal(weight, WEIGHT.T, strict=True)
 
 
-def test_their_own_tests_pass(python):
-    assert " passed" in python("pytest", "-q", "-p", "no:cacheprovider", *EXAMPLES)
+def test_their_own_tests_pass(run):
+    assert " passed" in run("pytest", "-q", "-p", "no:cacheprovider", *EXAMPLES)

@@ -172,7 +172,7 @@ def _register(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
         )
     manager.register(plugin, name)
     callers = manager.get_hookcallers(plugin) or []
-    if not callers and name != "ge":
+    if not callers:
         raise PluginError("it has no hook: mark each with @graphferry.hookimpl")
     for caller in callers:
         for own in (found for found in caller.get_hookimpls() if found.plugin is plugin):
