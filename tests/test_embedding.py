@@ -200,7 +200,7 @@ def test_conversions_in_threads_do_not_disturb_each_other():
     def jobs():
         shared = Toolkit(["Neg.py"])
         return [
-            *(functools.partial(shared.convert, dense(W * k), compress_to_fp16=k > 2) for k in range(1, 5)),
+            *(functools.partial(shared.convert, dense(W * k), compress_to_fp16=k > 3) for k in range(2, 6)),
             *[functools.partial(shared.save, graphferry.load("m.onnx"))] * 2,
             functools.partial(shared.convert, CUSTOM),
             functools.partial(Toolkit(["Abs.py"]).convert, CUSTOM),

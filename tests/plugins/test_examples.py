@@ -13,7 +13,7 @@ from support import assert_same, layer_types, make_model, noise, run_ir
 from support.environment import Environment
 
 EXAMPLES = sorted(Path(__file__).parents[2].glob("examples/graphferry-*"))
-X, WEIGHT = noise(2, 400), noise(300, 400) / 20
+X, WEIGHT = noise(2, 400), noise(400, 300) / 20
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +33,8 @@ def run(tmp_path_factory):
 @pytest.fixture
 def source(tmp_path):
     nodes = [
-        helper.make_node("Transpose", ["w"], ["w_t"]),
-        helper.make_node("MatMul", ["x", "w_t"], ["product"]),
+        helper.make_node("Neg", ["w"], ["negated"]),
+        helper.make_node("MatMul", ["x", "negated"], ["product"]),
         helper.make_node("Add", ["product", "bias"], ["sum"]),
         helper.make_node("Swoosh", ["sum"], ["y"], domain="com.acme", beta=2.0),
     ]
@@ -56,7 +56,7 @@ def test_the_custom_op_converts_to_both_formats(run, source):
     xml, air = source.with_suffix(".xml"), source.with_suffix(".air")
     run("graphferry", "convert", source, xml)
     run("graphferry", "convert", source, air)
-    total = X @ WEIGHT.T + noise(300)
+    total = X @ -WEIGHT + noise(300)
     assert_same(run_ir(xml, {"x": X}), [total / (1 + np.exp(-2 * total))])
     assert "Swish" in layer_types(xml)
     assert b"Sigmoid" in air.read_bytes()
@@ -65,7 +65,7 @@ def test_the_custom_op_converts_to_both_formats(run, source):
 def test_the_weights_are_exported_with_an_option(run, source):
     run("graphferry", "convert", source, source.parent, "--to", "safetensors", "-O", "min_elements=301")
     (weight,) = load_file(source.with_suffix(".safetensors")).values()
-    np.testing.assert_array_equal(weight, WEIGHT.T, strict=True)
+    np.testing.assert_array_equal(weight, -WEIGHT, strict=True)
 
 
 def test_their_own_tests_pass(run):

@@ -9,10 +9,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from onnx.helper import make_node
 
 import graphferry
 from graphferry import Toolkit, _discovery
-from graphferry.errors import PluginError, UsageError
+from graphferry.errors import PluginError, UnsupportedModelError, UsageError
+from support import make_model
 
 BACKEND = """
 import graphferry
@@ -107,6 +109,8 @@ def test_a_host_learns_of_a_failure_once(install, command, caplog):
     assert [(record.name, record.levelno) for record in caplog.records] == [("graphferry", logging.WARNING)]
     with pytest.raises(UsageError, match=r"no backend writes \.txt files.*'faulty' failed to load"):
         toolkit.convert("m.onnx", "m.txt")
+    with pytest.raises(UnsupportedModelError, match="'faulty' failed to load: RuntimeError"):
+        toolkit.convert(make_model([make_node("Op", [], ["y"], domain="acme")], {}, ["y"]), "m.xml")
     with pytest.raises(PluginError, match="'faulty' failed to load"):
         Toolkit(["faulty"])
 

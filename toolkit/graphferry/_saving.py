@@ -10,7 +10,7 @@ from graphferry._log import log
 from graphferry._registry import Registry
 from graphferry._report import Progress, Report
 from graphferry._staging import Staging
-from graphferry.errors import GraphferryError, InvalidModelError, PluginError
+from graphferry.errors import GraphferryError, InvalidModelError, PluginError, UnsupportedModelError
 from graphferry.graph import Graph, Model
 from graphferry.opset import infer_facts
 from graphferry.passes import prune, simplify
@@ -119,11 +119,17 @@ class Saving:
         return tuple(dict.fromkeys([path, *staging.paths]))
 
     def _lower(self, model: Model) -> None:
-        if self._backend.lowers:
-            for message in lower(model.graph, self._backend.name, self._registry.ops(self._backend.name)):
-                self._warn(message)
-        else:
+        if not self._backend.lowers:
             prune(model.graph)
+            return
+        try:
+            warnings = lower(model.graph, self._backend.name, self._registry.ops(self._backend.name))
+        except UnsupportedModelError as error:
+            for failure in self._registry.warnings:  # The missing rule may have been that plugin's.
+                error.add_note(failure)
+            raise
+        for message in warnings:
+            self._warn(message)
 
     def _run_passes(self, stage: str, model: Model) -> None:
         ops = self._registry.ops(self._backend.name)

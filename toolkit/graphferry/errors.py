@@ -74,4 +74,4 @@ class UnsupportedModelError(GraphferryError):
         super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.backend, self.refusals), {"args": self.args}
+        return type(self), (self.backend, self.refusals), {**vars(self), "args": self.args}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from graphferry.plugin import Backend, Frontend, Pass, Runner
     from graphferry.postponed import ConstantData
 
-__all__ = ["hookimpl"]
+__all__: list[str] = []
 
 hookimpl = pluggy.HookimplMarker("graphferry")
 _hookspec = pluggy.HookspecMarker("graphferry")
