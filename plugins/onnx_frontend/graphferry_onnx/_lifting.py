@@ -11,6 +11,7 @@ import numpy as np
 
 from graphferry.errors import InvalidModelError
 from graphferry.graph import ElementType, Node, Tensor, constant_node, copy_runtime_info
+from graphferry.opset import OPSET
 
 LEGACY = "ai.onnx.legacy"
 
@@ -33,17 +34,22 @@ _OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
     "RoiAlign": (16, {"coordinate_transformation_mode": "output_half_pixel"}),
     "Selu": (6, {"alpha": 1.6732, "gamma": 1.0507}),
 }
+_WITHDRAWN = "Affine Crop ImageScaler ParametricSoftplus Scale ScaledTanh Upsample"
 # For each op: the opset from which it has its present meaning.
 _LEGACY_BEFORE = {
     **dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13),
     **dict.fromkeys(["Clip", "Pad", "Resize"], 11),
+    **dict.fromkeys(_WITHDRAWN.split(), OPSET + 1),
     "Dropout": 10,
     "GroupNormalization": 21,
+    "MeanVarianceNormalization": 9,
     "PRelu": 7,
     "Scan": 9,
     "Tile": 6,
-    "Upsample": 30,
+    "ai.onnx.ml.LabelEncoder": 2,
 }
+_RENAMED = {"DynamicSlice": "Slice", "Scatter": "ScatterElements"}
+_BINARY = frozenset("Add And Div Equal Greater Less Mul Or Pow Sub Xor".split())
 _GONE_IN_7 = ("consumed_inputs", "broadcast", "is_test", "output_sequence")
 
 
@@ -51,10 +57,10 @@ def lift(node: Node, version: int) -> None:
     """Rewrite, in place, a node that is last in its graph."""
     op, attributes = node.op, node.attributes
     try:
-        if version < 7:
-            _lift_early(node)
         if op in _FIXES:
             _FIXES[op](node, version)
+        if version < 7:
+            _lift_early(node)
         if op in _NOW_INPUTS and version < _NOW_INPUTS[op][0]:
             for position, (name, type) in enumerate(_NOW_INPUTS[op][1].items(), 1):
                 if name in attributes:
@@ -80,21 +86,20 @@ def _lift_early(node: Node) -> None:
     attributes = node.attributes
     if attributes.get("broadcast") and "axis" in attributes:
         attributes["op_type"], node.op_type, node.domain = node.op_type, "Broadcasting", LEGACY
-    elif "broadcast" in attributes or node.op_type in ("Add", "Div", "Mul", "Pow", "Sub"):
+    elif "broadcast" in attributes or node.op_type in _BINARY:
         attributes.pop("axis", None)
     for name in _GONE_IN_7:
         attributes.pop(name, None)
 
 
 def _batch_normalization(node: Node, version: int) -> None:
-    if version < 9 and not node.attributes.pop("spatial", 1):
+    """Before opset 14 it is in training mode if it has further outputs, unless `is_test` denies that."""
+    attributes = node.attributes
+    if version < 9 and attributes.get("spatial", 1):
+        attributes.pop("spatial", None)
+    if version < 14 and (len(node.outputs) > 1 or "spatial" in attributes):
+        attributes["training_mode"] = int(len(node.outputs) > 1 and not attributes.get("is_test"))
         node.domain = LEGACY
-    elif version < 14 and len(node.outputs) > 1:
-        if len(node.outputs) > 3:
-            raise InvalidModelError(
-                f"{node} returns the statistics of training; export the model for inference"
-            )
-        node.attributes["training_mode"] = 1
 
 
 def _cast(node: Node, version: int) -> None:
@@ -127,8 +132,8 @@ def _pad(node: Node, version: int) -> None:
         node.attributes["pads"] = node.attributes.pop("paddings")
 
 
-def _scatter(node: Node, version: int) -> None:
-    node.op_type = "ScatterElements"
+def _rename(node: Node, version: int) -> None:
+    node.op_type = _RENAMED[node.op_type]
 
 
 def _top_k(node: Node, version: int) -> None:
@@ -145,6 +150,7 @@ def _upsample(node: Node, version: int) -> None:
 
 
 _FIXES: dict[str, Callable[[Node, int], None]] = {
+    **dict.fromkeys(_RENAMED, _rename),
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "DFT": _dft,
@@ -153,7 +159,6 @@ _FIXES: dict[str, Callable[[Node, int], None]] = {
     "GridSample": _grid_sample,
     "LpPool": _lp_pool,
     "Pad": _pad,
-    "Scatter": _scatter,
     "TopK": _top_k,
     "Upsample": _upsample,
 }

@@ -1,25 +1,21 @@
 """Ops that read and write elements by position, pad, and draw random numbers."""
 
 import struct
+from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Dim, ElementType, Value, bounds
-from graphferry.opset import Lowerings, Target, known_dim, normal_axis
+from graphferry.graph import Dim, ElementType, Fact, Value, bounds
+from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
+from graphferry_ir._lowerings._text import refuse_strings
 
 lowers = Lowerings()
 
 _REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
-def _numeric(x: Value) -> Value:
-    if x.type is ElementType.STRING:
-        raise Unsupported("the runtime's own op takes no strings")
-    return x
-
-
 @lowers("Pad")
 def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value:
-    op, rank = ir.op, _numeric(x).rank
+    op, rank = ir.op, refuse_strings(x).rank
     before, after = op.Slice(pads, [0], [rank]), op.Slice(pads, [rank], [2 * rank])
     if not rank:
         return x
@@ -47,7 +43,7 @@ def _fits(amount: Dim, size: Dim, mode: str) -> bool:
 
 @lowers("GatherElements")
 def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
-    axis = normal_axis(axis, _numeric(x).rank)
+    axis = normal_axis(axis, refuse_strings(x).rank)
     others = [k for k in range(x.rank) if k != axis and x.shape[k] != indices.shape[k]]
     if others:  # ONNX lets the indices be the smaller on any axis.
         x = ir.op.Slice(x, [0] * len(others), ir.op.Gather(ir.op.Shape(indices), others), others)
@@ -58,7 +54,7 @@ def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value
 def gather_nd(ir: Target, x: Value, indices: Value, *, batch_dims: int) -> Value:
     if not known_dim(indices, -1):
         raise Unsupported("IR takes no empty tuples of indices")
-    return ir.GatherND(_numeric(x), indices, batch_dims=batch_dims)
+    return ir.GatherND(refuse_strings(x), indices, batch_dims=batch_dims)
 
 
 @lowers("ScatterElements")
@@ -68,7 +64,7 @@ def scatter_elements(
     if reduction not in _REDUCTIONS:
         raise Unsupported(f"{reduction=} is not supported")
     return ir.ScatterElementsUpdate(
-        _numeric(x), indices, updates, axis, reduction=_REDUCTIONS[reduction], use_init_val=True
+        refuse_strings(x), indices, updates, axis, reduction=_REDUCTIONS[reduction], use_init_val=True
     )
 
 
@@ -76,13 +72,25 @@ def scatter_elements(
 def scatter_nd(ir: Target, x: Value, indices: Value, updates: Value) -> Value:
     if not known_dim(indices, -1):
         raise Unsupported("IR takes no empty tuples of indices")
-    return ir.ScatterNDUpdate(_numeric(x), indices, updates)
+    return ir.ScatterNDUpdate(refuse_strings(x), indices, updates)
 
 
 @lowers("NonZero")
 def non_zero(ir: Target, x: Value) -> Value:
-    found = ir.NonZero(_numeric(x), output_type="i64", out=ElementType.INT64)
+    if x.type is ElementType.STRING:
+        x = ir.op.Not(ir.op.Equal(x, ""))
+    found = ir.NonZero(x, output_type="i64", out=ElementType.INT64)
     return ir.Slice(found, [0], [0], [1]) if x.fact.shape == () else found  # IR gives a scalar one axis.
+
+
+@lowers("Unique")
+def unique(ir: Target, x: Value, *, axis: int | None, sorted: int) -> Sequence[Value]:
+    if x.type is ElementType.STRING:
+        raise Unsupported("IR cannot sort strings")
+    operands = [x] if axis is None else [x, ir.op.constant(normal_axis(axis, x.rank))]
+    facts = [ir.node.outputs[0].fact, *(Fact(ElementType.INT64, unknown_shape(1)) for _ in range(3))]
+    types = {"index_element_type": "i64", "count_element_type": "i64"}
+    return ir.many("Unique", facts, *operands, sorted=bool(sorted), **types)
 
 
 @lowers("RandomUniformLike")

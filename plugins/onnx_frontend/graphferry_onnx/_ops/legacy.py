@@ -1,9 +1,13 @@
 """The old ops whose meaning differs from that of their present namesakes."""
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
+from graphferry.graph import ElementType, Graph, Value
 from graphferry.opset import Builder, OpRules, known_dim, known_ints, normal_axis
 from graphferry_onnx._lifting import LEGACY
 
@@ -33,9 +37,15 @@ def pad(op: Builder, x: Value, *, pads: tuple[int, ...], mode: str = "constant",
 
 @rules.decomposes(f"{LEGACY}.Resize", f"{LEGACY}.Upsample", at_once=True)
 def resize(op: Builder, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
-    return op.Resize(
-        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    """The nearest source is rounded down along axes that grow, and up along those that shrink."""
+    resized = functools.partial(op.Resize, mode=mode, coordinate_transformation_mode="asymmetric")
+    known = scales.array()
+    if mode != "nearest" or op.node.op_type == "Upsample" or (known is not None and (known >= 1).all()):
+        return resized(x, None, scales, nearest_mode="floor")
+    x = resized(x, None, op.Min(scales, 1), nearest_mode="ceil")
+    if known is not None and (known <= 1).all():
+        return x
+    return resized(x, None, op.Max(scales, 1), nearest_mode="floor")
 
 
 @rules.decomposes(f"{LEGACY}.Dropout", at_once=True)
@@ -89,8 +99,69 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int,
+) -> Sequence[Value]:
+    """With spatial=0 there may be statistics for each position, not only for each channel."""
+    if spatial or (scale.rank == 1 and not training_mode):
+        operands, count = (x, scale, bias, mean, variance), 3 if training_mode else 1
+        return op.many(
+            "BatchNormalization",
+            count,
+            *operands,
+            epsilon=epsilon,
+            momentum=momentum,
+            training_mode=training_mode,
+        )
+    if training_mode or scale.rank != x.rank - 1:
+        raise Unsupported("spatial=0 is supported for inference, with statistics in the shape of one sample")
+    return [op.Add(op.Mul(op.Sub(x, mean), op.Div(scale, op.Sqrt(op.Add(variance, epsilon)))), bias)]
+
+
+@rules.decomposes(f"{LEGACY}.LabelEncoder", at_once=True)
+def label_encoder(
+    op: Builder,
+    x: Value,
+    *,
+    classes_strings: tuple[str, ...],
+    default_int64: int = -1,
+    default_string: str = "_Unused",
 ) -> Value:
-    """With spatial=0 there are statistics for each position, not only for each channel."""
-    if scale.rank != x.rank - 1:
-        raise Unsupported("with spatial=0 the statistics must have the shape of one sample")
-    return op.Add(op.Mul(op.Sub(x, mean), op.Div(scale, op.Sqrt(op.Add(variance, epsilon)))), bias)
+    """The first version maps strings to their places in a list, or places to strings."""
+    encode, places = functools.partial(op.call, "ai.onnx.ml.LabelEncoder", x), range(len(classes_strings))
+    if x.type is ElementType.STRING:
+        return encode(keys_strings=classes_strings, values_int64s=places, default_int64=default_int64)
+    return encode(keys_int64s=places, values_strings=classes_strings, default_string=default_string)
+
+
+@rules.decomposes(f"{LEGACY}.Scan", at_once=True)
+def scan(
+    op: Builder,
+    lengths: Value | None,
+    *operands: Value,
+    body: Graph,
+    num_scan_inputs: int,
+    directions: tuple[int, ...] | None = None,
+) -> Sequence[Value]:
+    """In opset 8 all operands have a batch axis, and each sample may have a length of its own."""
+    own = len(operands) - op.node.captures
+    states, outputs = own - num_scan_inputs, len(op.node.outputs)
+    attributes: dict[str, Any] = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions}
+
+    def scan_sample(op: Builder, index: Value) -> list[Value]:
+        sample = [op.Gather(x, index) for x in operands[:own]]
+        if lengths is not None:
+            length = op.Gather(lengths, index)
+            sample[states:] = [op.Slice(x, [0], [length]) for x in sample[states:]]
+        captured = operands[own:]
+        results = list(
+            op.many(
+                "Scan", outputs, *sample, *captured, body=body.copy(), captures=len(captured), **attributes
+            )
+        )
+        if lengths is not None:
+            missing = op.dims(0, op.Sub(op.dim(operands[states], 1), length))
+            results[states:] = [op.Pad(x, missing, None, [0]) for x in results[states:]]
+        return results
+
+    return op.loop(op.dim(operands[states], 0), [], scan_sample)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Array, ElementType, Expr, Fact, Value
-from graphferry.opset import Builder, OpRules, known_dim, normal_axis, unknown_shape
+from graphferry.graph import Array, ElementType, Expr, Fact, Shape, Value
+from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of, unknown_shape
 from graphferry.opset._shapes import same_dim
 from graphferry.opset._standard.padding import zero
 
@@ -120,6 +120,18 @@ def compress_by_gather(op: Builder, x: Value, condition: Value, *, axis: int | N
     known = condition.array()
     chosen = op.Squeeze(op.NonZero(condition), [0]) if known is None else np.flatnonzero(known)
     return op.Gather(op.Reshape(x, [-1]), chosen) if axis is None else op.Gather(x, chosen, axis=axis)
+
+
+@rules.facts("Unique")
+def unique_facts(x: Value, *, axis: int | None) -> list[Fact]:
+    count = Expr.unknown()
+    shape: Shape
+    if axis is None:
+        shape, total = (count,), Expr.unknown() if x.fact.shape is None else size_of(x.shape)
+    else:
+        axis = normal_axis(axis, x.rank)
+        shape, total = (*x.shape[:axis], count, *x.shape[axis + 1 :]), x.shape[axis]
+    return [Fact(x.fact.type, shape), *(Fact(_INT64, (size,)) for size in (count, total, count))]
 
 
 @rules.facts("Trilu", "ReverseSequence")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Array, Dim, Expr, Fact, Node, Value, bounds, max_dim, min_dim
-from graphferry.opset import OpRules, broadcast, length_of, normal_axes, normal_axis, unknown_shape
+from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Node, Value, bounds, max_dim, min_dim
+from graphferry.opset import Builder, OpRules, broadcast, length_of, normal_axes, normal_axis, unknown_shape
 from graphferry.opset._piecewise import slice_ranges
 from graphferry.opset._shapes import as_shape, dims_in, same_dim
 
@@ -155,3 +155,21 @@ def tile_facts(x: Value, repeats: Value) -> Fact:
 @rules.evaluates("Tile")
 def tile(x: Array, repeats: Array) -> Array:
     return np.tile(x, repeats.tolist())
+
+
+@rules.decomposes("Tile")
+def tile_by_expand(op: Builder, x: Value, repeats: Value) -> Value:
+    """Each repeated axis gets a new one before it, along which it is broadcast."""
+    repeats = op.cast(repeats, ElementType.INT64)
+    counts = dims_in(repeats)
+    if all(dim == 1 or count == 1 for dim, count in zip(x.shape, counts, strict=True)):
+        return op.Expand(x, repeats)
+    added: list[int] = []
+    wanted: list[int | Value] = []
+    for axis, count in enumerate(counts):
+        if count != 1:
+            added.append(len(wanted))
+            wanted.append(op.Gather(repeats, [axis]))
+        wanted.append(1)
+    copies = op.Expand(op.Unsqueeze(x, added), op.dims(*wanted))
+    return op.Reshape(copies, op.Mul(op.Shape(x), repeats), allowzero=1)
