@@ -9,7 +9,19 @@ lowers = Lowerings()
 
 @lowers("MatMul")
 def matmul(ir: Target, a: Value, b: Value) -> Value:
+    if a.fact.shape and a.shape[-1] == 0:  # The CPU device would leave the result unwritten.
+        raise Unsupported
+    if groups := _groups_to_spell_out(a, b):
+        a = ir.op.Expand(a, [groups, 1, 1])
     return ir.MatMul(a, b, transpose_a=False, transpose_b=False)
+
+
+def _groups_to_spell_out(a: Value, b: Value) -> int:
+    """The CPU device does not broadcast rows of a dynamic shape against a stack of weights."""
+    rows, stack = a.fact.shape, b.fact.static_shape
+    if not rows or not stack or len(stack) != 3 or len(rows) not in (2, 3) or a.fact.static_shape:
+        return 0
+    return stack[0] if stack[0] > 1 and rows[:-2] != stack[:1] else 0
 
 
 @lowers("Gemm")

@@ -36,6 +36,16 @@ def matmul_values(a: Array, b: Array) -> Any:
     return a @ b
 
 
+@rules.decomposes("MatMul")
+def empty_matmul(op: Builder, a: Value, b: Value) -> Value:
+    """With no inner dim it is all zeros, and sums over that dim give them their shape."""
+    if a.shape[-1] != 0:
+        raise Unsupported
+    keepdims = int(a.rank > 1 and b.rank > 1)
+    rows = op.ReduceSum(a, [-1], keepdims=keepdims)
+    return op.Mul(rows, op.ReduceSum(b, [-min(b.rank, 2)], keepdims=keepdims))
+
+
 @rules.facts("Gemm")
 def gemm_facts(a: Value, b: Value, c: Value | None = None, *, transA: int, transB: int) -> Fact:
     if not a.rank or b.rank != 2:
