@@ -36,7 +36,10 @@ def _sequence(
     def batch_first(value: Value) -> Value:
         return value if layout else op.Transpose(value, perm=(1, 0, 2))
 
-    x = batch_first(x)
+    x, initial = batch_first(x), [state and batch_first(state) for state in initial]
+    for state in filter(None, initial):  # The CPU device fails on a state that fixes a batch that x does not.
+        if state.fact.static_shape and x.shape[0] != state.shape[0]:
+            x = op.Reshape(x, [known_dim(state, 0), 0, 0])
     batch, steps, _ = x.shape
     zeros = op.Expand(op.constant(0, x.type), [op.dim(x, 0), directions, hidden])
     facts = [Fact(x.type, (batch, directions, steps, hidden))]
@@ -44,7 +47,7 @@ def _sequence(
         f"{kind}Sequence",
         facts + [Fact(x.type, (batch, directions, hidden))] * len(initial),
         x,
-        *(batch_first(state) if state else zeros for state in initial),
+        *(state or zeros for state in initial),
         _full_lengths(ir, x),
         *weights,
         direction=direction,

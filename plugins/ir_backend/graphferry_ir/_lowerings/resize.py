@@ -1,7 +1,7 @@
 """Resize, in the forms that Interpolate gets right. The rest decomposes into gathers."""
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
+from graphferry.graph import Array, ElementType, Value
 from graphferry.opset import Lowerings, Target, normal_axes
 
 lowers = Lowerings()
@@ -9,6 +9,14 @@ lowers = Lowerings()
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
 _COORDINATES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 _ROUNDINGS = ("ceil", "floor", "round_prefer_ceil", "round_prefer_floor")
+
+
+def _ties_are_exact(ir: Target, x: Value, axis: int, factors: Array | None, k: int) -> bool:
+    """Whether the scale of an axis is a short binary fraction, which a float holds exactly."""
+    if factors is not None:
+        return bool(factors[k] * 64 % 1 == 0)
+    old, new = x.shape[axis], ir.node.outputs[0].shape[axis] * 64
+    return old != 0 and isinstance(ratio := new // old, int) and ratio * old == new
 
 
 @lowers("Resize")
@@ -33,6 +41,8 @@ def resize(
         or nearest_mode not in _ROUNDINGS
     ):
         raise Unsupported("Interpolate lacks one of its modes")
+    if mode == "nearest" and coordinate_transformation_mode == "align_corners":
+        raise Unsupported("Interpolate may miss a coordinate that is a whole number")
     if exclude_outside and mode == "cubic":
         raise Unsupported("Interpolate cannot exclude the samples outside")
     if not x.type.is_float and (mode != "nearest" or x.type not in (ElementType.INT8, ElementType.UINT8)):
@@ -47,6 +57,8 @@ def resize(
         same = ir.node.outputs[0].shape[number] == x.shape[number]
         if number < 2 and not (same and (factors is None or factors[k] == 1)):
             raise Unsupported("Interpolate resizes only the spatial axes")
+        if mode == "nearest" and "round" in nearest_mode and not _ties_are_exact(ir, x, number, factors, k):
+            raise Unsupported("Interpolate may round a coordinate that lies halfway to the wrong side")
     spatial.sort(key=numbers.__getitem__)
     return ir.Interpolate(
         x,

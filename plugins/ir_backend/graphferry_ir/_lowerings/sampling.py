@@ -41,7 +41,7 @@ def roi_align(
 ) -> Value:
     if mode != "avg" or coordinate_transformation_mode not in _ALIGNMENTS:
         raise Unsupported("IR's ROIAlign agrees with ONNX's only when it averages")
-    return ir.ROIAlign(
+    y = ir.ROIAlign(
         x,
         rois,
         images,
@@ -51,7 +51,14 @@ def roi_align(
         spatial_scale=spatial_scale,
         mode=mode,
         aligned_mode=_ALIGNMENTS[coordinate_transformation_mode],
+        out=ir.node.outputs[0].fact,
     )
+    if sampling_ratio > 0 or coordinate_transformation_mode != "half_pixel":
+        return y
+    # A region with no area has no samples. Their mean is zero in ONNX, and NaN on the CPU device.
+    op = ir.op
+    sides = op.Sub(op.Slice(rois, [2], [4], [1]), op.Slice(rois, [0], [2], [1]))
+    return op.Where(op.Unsqueeze(op.Greater(op.ReduceMin(sides, [1]), 0), [2, 3]), y, 0)
 
 
 @lowers("NonMaxSuppression")
@@ -78,7 +85,7 @@ def non_max_suppression(
         [Fact(ElementType.INT64, (Expr.unknown(), 3)), ElementType.FLOAT, Fact(ElementType.INT64, (1,))],
         boxes,
         scores,
-        op.Min(scalar(most, 0), 2**31 - 1),
+        op.Min(op.Max(scalar(most, 0), 0), op.dim(boxes, 1)),  # A huge limit crashes the CPU device.
         overlap,
         scalar(least_score, -math.inf),
         box_encoding="center" if center_point_box else "corner",

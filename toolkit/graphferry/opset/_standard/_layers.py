@@ -33,3 +33,8 @@ def choose(name: str, value: str, choices: Collection[str]) -> None:
     """Refuse an attribute whose value is none of the choices."""
     if value not in choices:
         raise Unsupported(f"{name}={value!r} is not one of {', '.join(choices)}")
+
+
+def no_products(*operands: Value | None) -> int:
+    """The cost rule of an op that is no matrix product, whatever it decomposes into."""
+    return 0

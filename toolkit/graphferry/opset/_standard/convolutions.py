@@ -243,13 +243,14 @@ def col2im(
     count = length_of(image_shape)
     windows = windows_of(count + 2, [1] * count, strides=strides, dilations=dilations, pads=pads)
     padded = op.Add(image_shape, [window.begin + window.end for window in windows])
-    places = op.constant(0)
+    places = op.constant([[0]])
     for k, window in enumerate(windows):
         size, span = op.Gather(padded, k), op.Mul(op.Sub(op.Gather(block_shape, k), 1), window.dilation)
         taps = op.Unsqueeze(op.Range(0, op.Add(span, 1), window.dilation), [1])
         table = op.Add(taps, op.Range(0, op.Sub(size, span), window.stride))
-        table = op.Unsqueeze(table, [axis for axis in range(2 * count) if axis % count != k])
-        places = op.Add(op.Mul(places, size), table)
+        places = op.Flatten(
+            op.Add(op.Unsqueeze(op.Mul(places, size), [1, 3]), op.Unsqueeze(table, [0, 2])), axis=2
+        )
     channels = op.Div(op.dim(x, 1), op.ReduceProd(block_shape))
     blocks = op.Reshape(x, [op.dim(x, 0), channels, op.Size(places)], allowzero=1)
     zeros = op.Expand(op.constant(0, x.type), [op.dim(x, 0), channels, op.ReduceProd(padded)])

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Dim, ElementType, Fact, Value
+from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules, broadcast, normal_axis, size_of
 from graphferry.opset._shapes import same_dim
-from graphferry.opset._standard._layers import per_channel, widened
+from graphferry.opset._standard._layers import no_products, per_channel, widened
 
 rules = OpRules()
+rules.cost(*(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS")))(no_products)
 
 
 def _moments(op: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -42,17 +43,6 @@ def channelwise_facts(x: Value, *vectors: Value) -> list[Fact]:
         if vector.fact.shape is not None:
             same_dim(x.shape[1], size_of(vector.shape), f"the channels of the input and of {vector.name!r}")
     return [value.fact.without_value() for value in (x, *vectors[2:])]
-
-
-@rules.cost(
-    "BatchNormalization",
-    "GroupNormalization",
-    "InstanceNormalization",
-    "LayerNormalization",
-    "RMSNormalization",
-)
-def normalization_cost(x: Value, *parameters: Value | None) -> Dim:
-    return size_of(x.shape)
 
 
 @rules.decomposes("BatchNormalization")

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from graphferry.errors import InvalidModelError, Unknown
-from graphferry.graph import Dim, ElementType, Fact, Node, Value
-from graphferry.opset import Builder, OpRules, size_of
-from graphferry.opset._standard._layers import widened
+from graphferry.graph import ElementType, Fact, Value
+from graphferry.opset import Builder, OpRules
+from graphferry.opset._standard._layers import no_products, widened
 from graphferry.opset._standard._windows import (
     Ints,
     Window,
@@ -18,6 +18,7 @@ from graphferry.opset._standard._windows import (
 )
 
 rules = OpRules()
+rules.cost("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LpPool", "MaxPool")(no_products)
 
 
 def _floored(x: Value, windows: list[Window], ceil_mode: int) -> list[Window]:
@@ -52,11 +53,6 @@ def pool_facts(
     )
     shape = (*x.shape[:2], *counts(_floored(x, windows, ceil_mode), x.shape))
     return [Fact(x.fact.type, shape), Fact(ElementType.INT64, shape)]
-
-
-@rules.cost("MaxPool", "AveragePool", "LpPool")
-def pool_cost(x: Value, *, kernel_shape: Ints, node: Node) -> Dim:
-    return size_of(node.outputs[0].shape) * math.prod(kernel_shape)
 
 
 @rules.decomposes("MaxPool")
@@ -111,7 +107,7 @@ def average_pool(op: Builder, x: Value, *, ceil_mode: int, count_include_pad: in
         size = op.dim(x, axis)
         taps = positions(op, window, size)
         clamped = op.Min(op.Max(taps, 0), op.Sub(size, 1))
-        inside = op.Unsqueeze(op.Equal(taps, clamped), range(2, x.rank - axis + 1))
+        inside = op.Reshape(op.Equal(taps, clamped), [0, 0, *[1] * (x.rank - axis - 1)])
         total = op.ReduceSum(op.Where(inside, op.Gather(x, clamped, axis=axis), 0), [axis + 1], keepdims=0)
         if count_include_pad:
             x = op.Div(total, window.kernel)
@@ -137,11 +133,6 @@ def _powers(op: Builder, x: Value, p: int) -> Value:
 @rules.facts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def global_pool_facts(x: Value) -> Fact:
     return Fact(x.fact.type, x.shape[:2] + (1,) * (x.rank - 2))
-
-
-@rules.cost("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def global_pool_cost(x: Value) -> Dim:
-    return size_of(x.shape)
 
 
 @rules.decomposes("GlobalAveragePool")

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Dim, ElementType, Expr, Fact, Node, Shape, Value
-from graphferry.opset import Builder, OpRules, length_of, normal_axes, size_of
+from graphferry.graph import Dim, ElementType, Expr, Fact, Shape, Value
+from graphferry.opset import Builder, OpRules, length_of, normal_axes
 from graphferry.opset._shapes import as_shape, dims_in
 from graphferry.opset._standard._interpolation import clamped, cubic_weights, linear_weights
-from graphferry.opset._standard._layers import choose, narrowed, widened
+from graphferry.opset._standard._layers import choose, narrowed, no_products, widened
 
 rules = OpRules()
+rules.cost("Resize")(no_products)
 
 _FLOAT, _INT64 = ElementType.FLOAT, ElementType.INT64
 _CROP = "tf_crop_and_resize"
@@ -85,13 +86,6 @@ def resize_facts(
     found = _new_sizes(tuple(x.shape[k] for k in numbers), scales, sizes, keep_aspect_ratio_policy)
     new = dict(zip(numbers, found, strict=True))
     return Fact(x.fact.type, tuple(new.get(k, size) for k, size in enumerate(x.shape)))
-
-
-@rules.cost("Resize")
-def resize_cost(x: Value, *operands: Value | None, mode: str, node: Node) -> Dim:
-    shape = node.outputs[0].shape
-    resized = sum(old != new for old, new in zip(x.shape, shape, strict=True))
-    return size_of(shape) * {"linear": 2, "cubic": 4}.get(mode, 0) * resized
 
 
 def _resized_axes(
@@ -165,12 +159,24 @@ _COORDINATES: dict[str, Callable[[Builder, Value, _Axis], Value]] = {
     _CROP: _crop,
     "tf_half_pixel_for_nn": lambda op, i, axis: op.Div(op.Add(i, 0.5), axis.scale),
 }
+_NEAR_HALF = 1e-6  # A fraction this near to one half is taken for it, as onnxruntime does.
 _ROUNDINGS: dict[str, Callable[[Builder, Value], Value]] = {
     "ceil": lambda op, at: op.Ceil(at),
     "floor": lambda op, at: op.Floor(at),
-    "round_prefer_ceil": lambda op, at: op.Floor(op.Add(at, 0.5)),
-    "round_prefer_floor": lambda op, at: op.Ceil(op.Sub(at, 0.5)),
+    "round_prefer_ceil": lambda op, at: _up_from(op, at, 0.5 - _NEAR_HALF),
+    "round_prefer_floor": lambda op, at: _up_from(op, at, 0.5 + _NEAR_HALF),
 }
+
+
+def _up_from(op: Builder, at: Value, fraction: float) -> Value:
+    below = op.Floor(at)
+    return op.Where(op.Less(op.Sub(at, below), fraction), below, op.Add(below, 1))
+
+
+def _snapped(op: Builder, at: Value) -> Value:
+    """Coordinates with the error of a device's division taken out of those that are whole or half."""
+    near = op.Mul(op.Round(op.Mul(at, 2)), 0.5)
+    return op.Where(op.Less(op.Abs(op.Sub(at, near)), op.Mul(op.Add(op.Abs(at), 1), 2**-22)), near, at)
 
 
 def _along(op: Builder, table: Value, x: Value, axis: _Axis) -> Value:
@@ -233,6 +239,8 @@ def resize(
     for axis in resized:
         positions = op.cast(op.Range(0, op.cast(axis.new, _INT64), 1), _FLOAT)
         at = _COORDINATES[coordinate_transformation_mode](op, positions, axis)
+        known = all(value.fact.value for value in (axis.old, axis.scale, *(axis.region or ())))
+        at = _snapped(op, at) if (mode == "nearest" or axis.region) and not known else at
         if mode == "nearest":
             nearest = clamped(op, _ROUNDINGS[nearest_mode](op, at), axis.old)
             y = op.Gather(y, op.cast(nearest, _INT64), axis=axis.number)

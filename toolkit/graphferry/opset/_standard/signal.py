@@ -6,9 +6,10 @@ from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, Value
 from graphferry.opset import Builder, OpRules, normal_axis, unknown_shape
 from graphferry.opset._shapes import dims_in
-from graphferry.opset._standard._layers import widened
+from graphferry.opset._standard._layers import no_products, widened
 
 rules = OpRules()
+rules.cost("DFT", "STFT")(no_products)
 
 _FLOAT, _INT64 = ElementType.FLOAT, ElementType.INT64
 
