@@ -91,6 +91,38 @@ def test_a_model_is_built_edited_and_saved():
         assert_same(run_ir(name, {"x": X}), [sign * np.maximum(X @ W.T, 0), X @ W.T], atol=1e-4)
 
 
+def test_a_model_is_a_source_too_and_is_not_changed():
+    model = graphferry.load("m.onnx")
+    graphferry.convert(model, "m.xml", dims={"n": 2})
+    assert b'shape="2,300"' in Path("m.xml").read_bytes()
+    assert graphferry.inspect(model).inputs[0].shape == ("n", 300)
+    with pytest.raises(errors.UsageError, match="takes a Model, not a Graph"):
+        graphferry.save(model.graph, "m.xml")
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda g, op, x: g.set_outputs([x], "out"), "1 outputs, but the names"),
+        (lambda g, op, x: g.set_outputs([x, op.Neg(x)], ["y", "y"]), "two different outputs are named 'y'"),
+        (lambda g, op, x: g.add_input("x", x.fact), "two different inputs are named 'x'"),
+        (lambda g, op, x: g.add_input("z", Fact(np.float32, (2,))), "the fact of the input 'z'"),
+        (lambda g, op, x: g.add_input("z", Fact(x.type, ("n", 2))), "the fact of the input 'z'"),
+        (lambda g, op, x: g.add_input("z", Fact(x.type, (-1, 2))), "the fact of the input 'z'"),
+        (lambda g, op, x: g.set_outputs([Graph().add_input("z")]), "returns a value that is not made in it"),
+        (lambda g, op, x: op.Neg(Graph().add_input("z")), "not made before it"),
+        (lambda g, op, x: g.set_outputs([op.Rleu(x)], ["y"]), "Rleu at 'Rleu_0'"),
+    ],
+)
+def test_a_slip_in_a_built_model_is_named(slip, message):
+    graph = Graph()
+    x = graph.add_input("x", Fact(ElementType.FLOAT, (2,)))
+    graph.set_outputs([x], ["y"])
+    slip(graph, Toolkit().builder(graph), x)
+    with pytest.raises(graphferry.GraphferryError, match=message):
+        graphferry.save(graphferry.Model(graph), "m.xml")
+
+
 def test_progress_goes_forward_to_the_end_in_the_calling_thread():
     seen, threads = [], set()
     graphferry.convert(

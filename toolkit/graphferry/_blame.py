@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from graphferry.errors import GraphferryError, PluginError
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_MACHINERY = ("contextlib", "graphferry", "importlib", "pluggy")
 
 
 def describe(error: BaseException) -> str:
-    """An exception in a line, with the place that raised it."""
+    """An exception in a line, with the place in the plugin's code where it arose."""
     if isinstance(error, GraphferryError):
         return str(error)
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    places = [
-        f" ({file}, line {line})"
-        for module, file, line in _frames(error)
-        if module.partition(".")[0] not in ("graphferry", "importlib", "pluggy", "contextlib")
-    ]
-    return text + places[0] if places else text
+    frames = [frame for frame in _frames(error) if frame.package not in _MACHINERY]
+    own = [frame for frame in frames if frame.package == frames[0].package]  # Not the libraries that it uses.
+    return f"{text} ({own[-1].file}, line {own[-1].line})" if own else text
 
 
 @contextmanager
@@ -49,13 +47,24 @@ def guarded(function: Callable[_P, _R], plugin: str, place: str) -> Callable[_P,
 def _is_output_fault(error: BaseException) -> bool:
     """A full disk is not the fault of the backend that was writing at the time."""
     return isinstance(error, OSError) and any(
-        module == "graphferry._export" for module, _, _ in _frames(error)
+        frame.module == "graphferry._export" for frame in _frames(error)
     )
 
 
-def _frames(error: BaseException) -> Iterator[tuple[str, str, int]]:
-    """The module, file and line of each call that an exception came through, outermost first."""
+class _Frame(NamedTuple):
+    module: str
+    file: str
+    line: int
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+
+def _frames(error: BaseException) -> Iterator[_Frame]:
+    """The calls that an exception came through, outermost first."""
     link = error.__traceback__
     while link:
-        yield link.tb_frame.f_globals.get("__name__", ""), link.tb_frame.f_code.co_filename, link.tb_lineno
+        frame = link.tb_frame
+        yield _Frame(frame.f_globals.get("__name__", ""), frame.f_code.co_filename, link.tb_lineno)
         link = link.tb_next

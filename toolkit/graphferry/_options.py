@@ -15,7 +15,7 @@ def check_names(given: Mapping[str, object], formats: Sequence[Frontend | Backen
     known = [option.name for format in formats for option in format.options]
     for name in given:
         if name not in known:
-            users = " and ".join(format.name for format in formats)
+            users = " and ".join(dict.fromkeys(format.name for format in formats)) or "this call"
             raise UsageError(
                 f"unknown option {name!r}; the options of {users} are: {', '.join(known) or 'none'}"
             )

@@ -87,7 +87,13 @@ class Registry:
             self.only([b for b in backends if b.name == backend.name], f"the format {backend.name!r}")
             return backend
         known = ", ".join(sorted(f"{b.name} ({' '.join(b.suffixes)})" for b in backends)) or "none"
-        wanted = f"is named {name!r}" if name else f"writes {suffix or 'suffixless'} files"
+        wanted = (
+            f"is named {name!r}"
+            if name
+            else f"writes {suffix} files"
+            if suffix
+            else "writes files with no suffix"
+        )
         raise UsageError(f"no backend {wanted}; the backends are: {known}{self.absentees()}")
 
     def only(self, claimants: Sequence[_Format], claim: str) -> _Format | None:

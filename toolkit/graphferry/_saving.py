@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from graphferry._checks import check_graph
 from graphferry._export import Export
 from graphferry._log import log
 from graphferry._registry import Registry
 from graphferry._report import Progress, Report
 from graphferry._staging import Staging
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, UnsupportedModelError
-from graphferry.graph import Graph, Model
+from graphferry.graph import Model
 from graphferry.opset import infer_facts
 from graphferry.passes import prune, simplify
 from graphferry.passes._compress import Compression, compress
@@ -146,7 +147,7 @@ class Saving:
         """Bring the graph back to what the stage promises. It was sound before, so a fault is the pass's."""
         ops = self._registry.ops(self._backend.name)
         try:
-            _check_order(model.graph)
+            check_graph(model.graph)
             if rewrite.stage == "source":
                 infer_facts(model.graph, ops)
             elif rewrite.stage == "lowered" and self._backend.lowers:
@@ -161,13 +162,3 @@ class Saving:
         if message not in self._warnings:
             self._warnings[message] = None
             log("warning", message)
-
-
-def _check_order(graph: Graph) -> None:
-    made = {None, *graph.inputs}
-    for node in graph:
-        if not made.issuperset(node.inputs):
-            raise InvalidModelError(f"{node} reads a value that is not made before it in the same graph")
-        made.update(node.outputs)
-        for subgraph in node.subgraphs if node.attributes else ():
-            _check_order(subgraph)

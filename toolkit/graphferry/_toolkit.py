@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Unpack
 
+from graphferry._checks import checked_copy
 from graphferry._options import check_names, values_for
 from graphferry._registry import Registry
 from graphferry._report import Progress, Report
@@ -18,7 +19,7 @@ from graphferry.errors import InvalidModelError, PluginError, UnsupportedModelEr
 from graphferry.graph import Graph, Model, Node
 from graphferry.opset import Builder, infer_facts
 from graphferry.passes._shaping import Shaping, shape_model
-from graphferry.plugin import Backend, PassContext
+from graphferry.plugin import Backend, Frontend, PassContext
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -81,11 +82,11 @@ class Toolkit:
         progress: ProgressCallback | None = None,
     ) -> Report:
         """Write a model in the format named `to`, or else in that of the suffix. The model is not changed."""
-        backend = self._registry.backend(to, Path(destination).suffix)
-        check_names(options or {}, [backend])
-        saving, model = Saving(self._registry, backend, progress), model.copy()
-        saving.prepare(model, compress_to_fp16)
-        return saving.write(model, Path(destination), values_for(backend, options or {}))
+        if not isinstance(model, Model):
+            raise UsageError(f"save takes a Model, not a {type(model).__name__}")
+        return self.convert(
+            model, destination, to=to, compress_to_fp16=compress_to_fp16, options=options, progress=progress
+        )
 
     def convert(
         self,
@@ -147,20 +148,30 @@ class Toolkit:
         )
 
     def _read(
-        self, source: object, options: Mapping[str, object], shaping: Shaping, *others: Backend
+        self, source: object, options: Mapping[str, object], shaping: Shaping, backend: Backend | None = None
     ) -> Model:
         if unknown := shaping.keys() - Shaping.__annotations__.keys():
             raise UsageError(f"unknown argument {min(unknown)!r}")
-        frontend, source = choose_frontend(self._registry, source)
-        check_names(options, [frontend, *others])
+        formats = [backend] if backend else []
+        if isinstance(source, Model):
+            check_names(options, formats)
+            model = checked_copy(source)
+        else:
+            frontend, source = choose_frontend(self._registry, source)
+            check_names(options, [frontend, *formats])
+            model = self._run_frontend(frontend, source, values_for(frontend, options))
         with _naming(source):
-            model = frontend.read(source, values_for(frontend, options))
-            if not isinstance(model, Model):
-                problem = f"its frontend {frontend.name!r} returned a {type(model).__name__}, not a Model"
-                raise PluginError(f"plugin {self._registry.owner(frontend)!r}: {problem}")
-            if isinstance(source, Path):
-                model.source_files.append(source.absolute())
-            shape_model(model, shaping, self._registry.ops())
+            shape_model(model, shaping, self._registry.ops(backend.name if backend else None))
+        return model
+
+    def _run_frontend(self, frontend: Frontend, source: object, options: Mapping[str, object]) -> Model:
+        with _naming(source):
+            model = frontend.read(source, options)
+        if not isinstance(model, Model):
+            problem = f"its frontend {frontend.name!r} returned a {type(model).__name__}, not a Model"
+            raise PluginError(f"plugin {self._registry.owner(frontend)!r}: {problem}")
+        if isinstance(source, Path):
+            model.source_files.append(source.absolute())
         return model
 
 

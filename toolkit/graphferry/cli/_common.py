@@ -31,9 +31,11 @@ def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
     @click.option("--debug", is_flag=True, help="Show a traceback with an error.")
     @functools.wraps(function)
     def run(*, plugins: tuple[str, ...], disable: tuple[str, ...], debug: bool, **arguments: Any) -> None:
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, and so clean up.
         try:
             with _warning_of_failures(Toolkit(plugins, disable=disable)) as toolkit:
+                signal.signal(
+                    signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+                )  # Unwinds and cleans up.
                 function(toolkit, **arguments)
         except GraphferryError as error:
             if debug:
