@@ -38,7 +38,12 @@ ODD_NAMES = ["x", "y", "in:0", "a,b", "t[0]", "t", " padded ", "two words", "p[1
     ],
 )
 def test_inputs(option, expected):
-    assert syntax.parse_inputs(option, ODD_NAMES) == expected
+    assert [entry[:2] for entry in syntax.parse_inputs(option, ODD_NAMES)] == expected
+
+
+def test_types():
+    entries = syntax.parse_inputs(["x[1]{f32},y{uint8},t{bf16}", ("in:0", None, np.int64)], ODD_NAMES)
+    assert [str(entry.type) for entry in entries] == ["float32", "uint8", "bfloat16", "int64"]
 
 
 def test_atc_shapes_split_at_the_last_colon():
@@ -71,7 +76,7 @@ def model():
 
 MALFORMED = {
     "dims": ["n", "=1", "n=", "n=1.5", "n=-2", "n=8..1", "n=2*", "n=(m", "n=1//0", "n=1,n=2", {"n": True}, 3],
-    "inputs": ["", "x[1,3", "x]", "x[1,,3]", "x[a]", "x[...]", "x[1]{i32}", "x,,k", "x,x", "x[1],[2]", [1.5]],
+    "inputs": ["", "x[1,3", "x]", "x[1,,3]", "x[a]", "x[...]", "x[1]{i33}", "x,,k", "x,x", "x[1],[2]", [1.5]],
     "input_shape": ["x", ":1", "x:1,a", "x:1;x:2"],
     "outputs": ["", "y[1]", "y,y", {"y", "t"}, [1]],
     "freeze": ["k", "k=", "k=abc", "k=[1,", "k=[[1],[1,2]]", {"k": None}, {"k": object()}],
@@ -85,12 +90,13 @@ def test_malformed_options_are_usage_errors(model, key, value):
 
 
 _PIECES = [
-    *"xytknm0139[](),,==:;?~*+-/%\"' \n\\é²",
+    *"xytknm0139[](){},,==:;?~*+-/%\"' \n\\é²",
     "..",
     "-1",
     "//",
     "9" * 30,
     "true",
+    "{f32}",
     "nan",
     "1e999",
     "[" * 99,

@@ -17,7 +17,7 @@ class Shaping(TypedDict, total=False):
     dims: str | Iterable[str] | Mapping[str, Any] | None
     """Symbols of the inputs, each with its dim or with a formula such as "2*past"."""
     inputs: str | Iterable[Any] | Mapping[str, Any] | None
-    """Inputs or inner tensors, in order: names, or names with shapes, or a shape for every input."""
+    """Inputs or inner tensors, in order: names, `(name, shape[, type])`, or a shape for every input."""
     input_shape: str | Iterable[str] | Mapping[str, Any] | None
     """Inputs with their shapes. The order of the inputs stays."""
     outputs: str | Iterable[str] | None

@@ -8,7 +8,7 @@ import graphlib
 from collections.abc import Mapping
 
 from graphferry.errors import InvalidModelError, UsageError
-from graphferry.graph import Dim, Expr, Graph, Value, bounds
+from graphferry.graph import Dim, ElementType, Expr, Graph, Value, bounds
 from graphferry.passes._shaping.formulas import MAX_DIM
 from graphferry.passes._shaping.syntax import Span, Spans
 
@@ -70,6 +70,13 @@ def set_shape(value: Value, spans: Spans) -> None:
     names = [dim.name if isinstance(dim, Expr) else None for dim in declared]
     pairs = zip(spans, names if len(names) == len(spans) else [None] * len(spans), strict=True)
     value.fact = value.fact._replace(shape=tuple(_dim(span, name) for span, name in pairs))
+
+
+def set_type(value: Value, type: ElementType) -> None:
+    """Say what an input's type is where the model does not. It is never changed."""
+    if value.fact.type not in (None, type):
+        raise InvalidModelError(f"{value.name!r} is {value.fact.type}, not {type}")
+    value.fact = value.fact._replace(type=type)
 
 
 def _dim(span: Span, name: str | None) -> Dim:

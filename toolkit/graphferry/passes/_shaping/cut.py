@@ -19,8 +19,6 @@ def cut_outputs(graph: Graph, outputs: dict[str, Value], kept: Collection[Value]
 def cut_input(graph: Graph, name: str, inner: Value) -> Value:
     """Feed the readers of an inner tensor, whose fact is inferred, from a new input."""
     fact = inner.fact.without_value()
-    if fact.type is None:
-        raise InvalidModelError(f"{name!r} cannot be an input: its element type is not known")
     if fact.shape:  # Nothing obliges the caller to keep unnamed dims equal, as the producers did.
         dims = (_afresh(dim) if isinstance(dim, Expr) and "" in dim.symbols else dim for dim in fact.shape)
         fact = fact._replace(shape=tuple(dims))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graphferry.errors import InvalidModelError, UsageError
-from graphferry.graph import Array, Dim, Graph, Tensor, Value
+from graphferry.graph import Array, Dim, ElementType, Graph, Tensor, Value
 from graphferry.opset import OpSet, infer_facts
 from graphferry.passes._shaping import Shaping, bind, cut, names, syntax
 from graphferry.passes._shaping.freeze import freeze
@@ -19,6 +19,7 @@ class Plan:
     inputs: list[str]
     """The tensors that are listed as inputs, in order."""
     shapes: dict[str, syntax.Spans]
+    types: dict[str, ElementType]
     outputs: list[str]
     frozen: dict[str, Array]
 
@@ -30,7 +31,7 @@ class Plan:
         shapes = syntax.parse_input_shape(shaping.get("input_shape"))
         outputs = syntax.parse_outputs(shaping.get("outputs"), tensors)
         entries = syntax.parse_inputs(shaping.get("inputs"), tensors)
-        inputs = [name for name, _ in entries]
+        inputs = [entry.name for entry in entries]
         if "" in inputs:
             inputs = _by_position(graph, len(entries), frozen)
         for name in (*inputs, *outputs):
@@ -41,10 +42,11 @@ class Plan:
                 raise names.no_input(graph, name)
         if len({tensors[name] for name in inputs}) < len(inputs):
             raise InvalidModelError(f"two of {names.listing(inputs)} are names of one tensor")
-        for name, (_, shape) in zip(inputs, entries, strict=True):
+        for name, (_, shape, _) in zip(inputs, entries, strict=True):
             if shape is not None and shapes.setdefault(name, shape) != shape:
                 raise UsageError(f"{name!r} is given two shapes")
-        return Plan(bind.resolve(dims, bind.symbols_of(graph)), inputs, shapes, outputs, frozen)
+        types = {name: entry.type for name, entry in zip(inputs, entries, strict=True) if entry.type}
+        return Plan(bind.resolve(dims, bind.symbols_of(graph)), inputs, shapes, types, outputs, frozen)
 
     def apply(self, graph: Graph, ops: OpSet) -> dict[str, Tensor]:
         """Shape the graph, and return the values of the frozen inputs.
@@ -52,11 +54,8 @@ class Plan:
         The outputs are cut before any fact is inferred, so a new shape need not suit what is cut away.
         """
         tensors = names.tensors_of(graph)
-        for name, shape in self.shapes.items():
-            if tensors[name].node is None:
-                bind.set_shape(tensors[name], shape)
         for value in graph.inputs:
-            bind.bind(value, self.dims)
+            self._declare(value)
         named = {name: tensors[name] for name in (*self.inputs, *self.shapes, *self.frozen)}
         if self.outputs:
             cut.cut_outputs(graph, {name: tensors[name] for name in self.outputs}, set(named.values()))
@@ -67,14 +66,26 @@ class Plan:
             cut.reorder(graph, [named[name] for name in self.inputs if name in named])
         return constants
 
+    def _declare(self, value: Value) -> None:
+        """Give an input, old or new, what the options say of it."""
+        if type := self.types.get(value.name):
+            bind.set_type(value, type)
+        if value.name in self.shapes:
+            bind.set_shape(value, self.shapes[value.name])
+        bind.bind(value, self.dims)
+
     def _cut_inputs(self, graph: Graph, named: dict[str, Value], ops: OpSet) -> None:
         inner = [name for name, value in named.items() if value.node]
         infer_facts(graph, ops)
         tensors = names.tensors_of(graph)  # Inference replaces the nodes that it decomposes at once.
         made = {name: cut.cut_input(graph, name, tensors[name]) for name in inner if name in tensors}
-        for name in made.keys() & self.shapes.keys():
-            bind.set_shape(made[name], self.shapes[name])
-            bind.bind(made[name], self.dims)
+        for name, value in made.items():
+            self._declare(value)
+            if value.fact.type is None:
+                example = f"{name}[1,3]{{float32}}"
+                raise InvalidModelError(
+                    f"the element type of {name!r} is not known; give it as in {example!r}"
+                )
         cut.keep_only(graph, list((named | made).values()))
         if idle := [name for name in inner if name not in made or not made[name].is_used]:
             raise InvalidModelError(

@@ -12,15 +12,17 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphferry.errors import UsageError
-from graphferry.graph import Array, Dim
+from graphferry.errors import InvalidModelError, UsageError
+from graphferry.graph import Array, Dim, ElementType
 from graphferry.passes._shaping.formulas import MAX_DIM, parse_formula
 
 _T = TypeVar("_T")
 _RANGE = re.compile(r"([0-9]{0,19})\s*(?:\.\.|~)\s*([0-9]{0,19})")
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 _ASSIGNMENT = re.compile(r'(.+?)=\s*(\[[^=]*\]|"[^"]*"|[^=,]*)\s*(?:,|\Z)', re.DOTALL)
-_AFTER_NAME = re.compile(r"\s*(?:\[([^\[\]]*)\])?\s*(?:,|\Z)")
+_AFTER_NAME = re.compile(r"\s*(?:\[([^\[\]]*)\])?\s*(?:\{(\w*)\})?\s*(?:,|\Z)")
+_TYPES = {str(type): type for type in ElementType} | {"boolean": ElementType.BOOL}
+_FAMILIES = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
 _WORD = re.compile(r'"[^"]*"|[-+.\w]+')
 
 
@@ -32,6 +34,14 @@ class Span(NamedTuple):
 
 
 Spans: TypeAlias = tuple[Span, ...]
+
+
+class Entry(NamedTuple):
+    """One item of a list of tensors."""
+
+    name: str
+    shape: Spans | None = None
+    type: ElementType | None = None
 
 
 def parse_dims(option: object) -> dict[str, Span | Dim]:
@@ -49,25 +59,25 @@ def parse_freeze(option: object) -> dict[str, Array]:
 def parse_outputs(option: object, known: Container[str]) -> list[str]:
     """`a,b`."""
     entries = [entry for item in _items(option) for entry in _entries(_name(item), known)]
-    if shaped := [name for name, shape in entries if shape is not None]:
-        raise UsageError(f"the output {shaped[0]!r} cannot be given a shape")
-    return list(_unique(entries))
+    if dressed := [entry.name for entry in entries if entry != Entry(entry.name)]:
+        raise UsageError(f"the output {dressed[0]!r} cannot be given a shape or a type")
+    return list(_unique((entry.name, None) for entry in entries))
 
 
-def parse_inputs(option: object, known: Container[str]) -> list[tuple[str, Spans | None]]:
-    """ovc's `x[1,3,?,1..8],y`, or `[1,3],[?,3]`, for which all names are empty."""
+def parse_inputs(option: object, known: Container[str]) -> list[Entry]:
+    """ovc's `x[1,3,?,1..8],y`, or `[1,3],[?,3]`, for which all names are empty; and `t[1,3]{f32}`."""
     items = list(option.items()) if isinstance(option, Mapping) else _items(option)
     if any(isinstance(item, numbers.Integral) for item in items):
         items = [items]  # The shape of the only input.
-    entries: list[tuple[str, Spans | None]] = []
+    entries: list[Entry] = []
     for item in items:
         if isinstance(item, str):
             entries += _entries(item, known)
         elif isinstance(option, Mapping) or _is_named_shape(item):
-            entries.append((_name(item[0]), None if item[1] is None else _shape(item[1])))
+            entries.append(_entry(_name(item[0]), *item[1:]))
         else:
-            entries.append(("", _shape(item)))
-    named = _unique(entry for entry in entries if entry[0])
+            entries.append(Entry("", _shape(item)))
+    named = _unique((entry.name, None) for entry in entries if entry.name)
     if 0 < len(named) < len(entries):
         raise UsageError("give every input's shape a name, or none")
     return entries
@@ -106,7 +116,7 @@ def _name(value: object) -> str:
 
 
 def _is_named_shape(item: Any) -> bool:
-    if not isinstance(item, list | tuple) or len(item) != 2 or not isinstance(item[0], str):
+    if not isinstance(item, list | tuple) or len(item) not in (2, 3) or not isinstance(item[0], str):
         return False
     return _span_or_none(item[0]) is None
 
@@ -134,11 +144,11 @@ def _assignments(option: object, what: str, example: str) -> Iterator[tuple[str,
             position = match.end()
 
 
-def _entries(text: str, known: Container[str]) -> Iterator[tuple[str, Spans | None]]:
+def _entries(text: str, known: Container[str]) -> Iterator[Entry]:
     """Split `a[1,3],b`. Names may hold commas, brackets and spaces, so the longest known one wins."""
     position = 0
     while position < len(text) or not text:
-        ends = [match.start() for match in re.compile(r"[,\[]|\Z").finditer(text, position)]
+        ends = [match.start() for match in re.compile(r"[,\[{]|\Z").finditer(text, position)]
         found = [(name, end) for end in ends for name in (text[position:end].strip(), text[position:end])]
         name, end = next(
             ((name, end) for name, end in reversed(found) if name in known and _AFTER_NAME.match(text, end)),
@@ -149,8 +159,22 @@ def _entries(text: str, known: Container[str]) -> Iterator[tuple[str, Spans | No
             raise UsageError(
                 f"{text[position:]!r} is not a name or a name with a shape, such as x[1,3,?,224]"
             )
-        yield name, None if rest[1] is None else _shape(rest[1])
+        yield _entry(name, rest[1], rest[2])
         position = rest.end()
+
+
+def _entry(name: str, shape: object, type: object = None) -> Entry:
+    return Entry(name, None if shape is None else _shape(shape), None if type is None else _type(type))
+
+
+def _type(value: Any) -> ElementType:
+    """A NumPy type or its name, or OpenVINO's short name."""
+    try:
+        if isinstance(value, str):
+            return _TYPES[re.sub(r"^(bf|f|i|u)(?=[0-9])", lambda short: _FAMILIES[short[0]], value)]
+        return value if isinstance(value, ElementType) else ElementType.of(value)
+    except (KeyError, TypeError, ValueError, InvalidModelError):
+        raise UsageError(f"{value!r:.60} is not an element type, such as float32 or i64") from None
 
 
 def _shape(value: object) -> Spans:
