@@ -145,6 +145,13 @@ def test_embed_layer_normalization(full):
     check_ms("EmbedLayerNormalization", *operands, outputs=3, constant=range(2, 7))
 
 
+def test_quantized_embed_layer_normalization():
+    tokens, mask = i32([[3, 1, 4], [1, 5, 0]]), i32([[1, 1, 1], [1, 1, 0]])
+    tables = [codes(u8, *shape, seed=k) for k, shape in enumerate([(6, 8), (7, 8), (2, 8), (8,), (8,)])]
+    operands = [tokens, mask, *tables, mask, *scales(5), *codes(u8, 5)]
+    check_ms("QEmbedLayerNormalization", *operands, outputs=2, constant=[*range(2, 7), *range(8, 18)])
+
+
 def test_ops_that_only_gpus_run():
     check_ms("BiasAdd", X, noise(8), X, expected=[2 * X + noise(8)])
     check_ms(

@@ -162,6 +162,20 @@ def dynamic_quantize_matmul(
     return matmul_to_float(op, codes, b, scale, b_scale, zero_point, b_zero, bias)
 
 
+@rules.decomposes(_MS + "QEmbedLayerNormalization")
+def embed_layer_normalization(
+    op: Builder, tokens: Value, segments: Value | None, *others: Value | None, epsilon: float = 1e-12
+) -> tuple[Value, ...]:
+    """Five tables, then the mask, then the tables' scales, then their zero points."""
+    if len(others) != 16:
+        raise InvalidModelError("each table must have a scale and a zero point")
+    tables = [
+        codes and op.DequantizeLinear(codes, scale, zero_point)
+        for codes, scale, zero_point in zip(others[:5], others[6:11], others[11:], strict=True)
+    ]
+    return op.many(_MS + "EmbedLayerNormalization", 2, tokens, segments, *tables, others[5], epsilon=epsilon)
+
+
 @rules.decomposes(_MS + "DynamicQuantizeLSTM")
 def dynamic_quantize_lstm(
     op: Builder, x: Value, w: Value, r: Value, *others: Value | None, **attributes: Any

@@ -170,8 +170,9 @@ def dynamic_quantize_facts(x: Value) -> list[Fact]:
 
 @rules.decomposes("DynamicQuantizeLinear")
 def dynamic_quantize(op: Builder, x: Value) -> list[Value]:
-    low = op.Min(op.ReduceMin(x, keepdims=0), 0)
-    width = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), 0), low)
+    zero = op.constant(0, x.type)
+    low = op.Min(op.ReduceMin(x, keepdims=0), zero)
+    width = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), zero), low)
     # Nearly always width / 255 to the last bit, which a runtime's product with 1 / 255 seldom is.
     step = op.Add(op.Mul(width, 1 / 256), op.Mul(width, 1 / 256 / 255))
     scale = op.Where(op.Equal(width, 0), 1, step)
