@@ -7,7 +7,7 @@ from graphferry.opset._inference import blame, infer_node
 from graphferry.opset._shapes import same_dim
 from graphferry.passes._fold import fold_node, sink_constants
 from graphferry.passes._prune import prune
-from graphferry.passes._share import share_small_integers
+from graphferry.passes._share import share_constants
 
 _NO_RULE = "no plugin lowers or decomposes this op"
 
@@ -23,7 +23,7 @@ def lower(graph: Graph, backend: str, ops: OpSet) -> list[str]:
     if lowering.refusals:
         raise UnsupportedModelError(backend, lowering.refusals)
     prune(graph)
-    share_small_integers(graph)
+    share_constants(graph)
     return list(lowering.warnings)
 
 
