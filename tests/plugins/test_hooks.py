@@ -79,6 +79,15 @@ def test_a_lowering_overrides_the_bundled_one_unless_it_declines(tmp_path, decli
     check(MODEL, {"x": X}, toolkit=toolkit)
 
 
+def test_a_custom_op_can_be_lowered_to_an_op_that_only_the_target_has(tmp_path):
+    lowers = Lowerings()
+    lowers("acme.Op")(lambda ge, x: ge.Swoosh(x, prototype="Swoosh | x:T | y:T | beta:float=1 | f16 f32"))
+    rules = OpRules()
+    rules.facts("acme.Op")(lambda x: x.fact)
+    Toolkit([plugin(ops=[rules], lowerings=[lowers])]).convert(CUSTOM, tmp_path / "m.air")
+    assert "ascend.Swoosh" in [node.op for node in Toolkit().load(tmp_path / "m.air").graph]
+
+
 def test_passes_run_by_stage_and_for_their_backend(tmp_path):
     seen = []
 

@@ -3,11 +3,13 @@
 import functools
 import inspect
 import itertools
+from types import MappingProxyType
 
 import numpy as np
 import onnx
 import pytest
 
+import graphferry
 from graphferry import Model, OpRules, hookimpl
 from graphferry.errors import InvalidModelError
 from graphferry.graph import ElementType, Fact, FileRange, Graph, SourceFile, Tensor
@@ -43,6 +45,22 @@ class TestOnnxWithSideFile(TestOnnx):
     def sample(self, folder):
         onnx.save(onnx_sample(), folder / "m.onnx", save_as_external_data=True, location="m.data")
         return folder / "m.onnx"
+
+
+class TestGeFrontend(FrontendContract):
+    frontend = "ge"
+    written_with = MappingProxyType({})
+
+    def sample(self, folder):
+        return graphferry.convert(onnx_sample(), folder / "m.air", options=self.written_with).files[0]
+
+
+class TestGeFrontendWithSideFiles(TestGeFrontend):
+    written_with = MappingProxyType({"external_weights": True})
+
+
+class TestGeWithSideFiles(TestGe):
+    options = MappingProxyType({"external_weights": True, "text_dump": True})
 
 
 def test_bundled_ops():

@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-__all__ = ["main"]
-
 _COMMANDS = ("convert", "inspect", "plugins", "verify")
 
 
