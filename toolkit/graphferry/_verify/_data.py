@@ -19,15 +19,16 @@ Data: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
 
 
 def given_inputs(
-    data: Data, source: Subject, original: Sequence[str], inputs: Sequence[Value]
+    data: Data, source: Subject, original: Mapping[str, Value], inputs: Sequence[Value]
 ) -> list[dict[str, Array]]:
     """Sets of values for `inputs`. A cut point's may come from running the source on its `original` ones."""
     sets = []
-    for given in _read(data, source, original):
+    for given in _read(data, source, list(original)):
         arrays = {name: np.asarray(array) for name, array in given.items()}
         missing = [value.name for value in inputs if value.name not in arrays]
         if missing and not set(missing) & set(original) and set(original) <= {*arrays, *source.frozen}:
-            arrays |= source.run({name: arrays[name] for name in original if name in arrays}, missing)
+            fed = {name: _typed(arrays[name], value) for name, value in original.items() if name in arrays}
+            arrays |= source.run(fed, missing)
         for value in inputs:
             if value.name not in arrays:
                 raise InvalidModelError(

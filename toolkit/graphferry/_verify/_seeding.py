@@ -10,8 +10,9 @@ from graphferry._verify._sizes import is_cache, is_mask, shapes_to_try
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Array, Dim, ElementType, Node, Value
 
-_Mode: TypeAlias = Literal["varied", "positive", "zero"]
-_MODES: tuple[_Mode, ...] = ("varied", "positive", "zero")
+_Mode: TypeAlias = Literal["varied", "tame", "last resort"]
+"""Floats are normal, small and positive, or above one; integers are varied, one or zero."""
+_MODES: tuple[_Mode, ...] = ("varied", "tame", "last resort")
 _MAX_ELEMENTS = 1 << 28
 # Ops whose result holds elements of their first operand.
 _CARRIERS = frozenset(
@@ -53,8 +54,12 @@ class _Seeder:
             return self._random.random(shape) < 0.5 if math.prod(shape) > 1 else np.ones(shape)
         if type.is_integer or self._index_limit(value):
             return self._integers(value)
-        if self._mode != "varied" or math.prod(shape) <= 4:  # So few are settings: a scale, a speed.
+        if self._mode == "last resort":
+            return self._random.uniform(1, 2, shape)
+        if math.prod(shape) <= 4:  # So few are settings: a scale, a speed.
             return self._random.uniform(0.5, 1, shape)
+        if self._mode == "tame":
+            return self._random.uniform(0.01, 0.2, shape)
         return self._random.standard_normal(shape, np.float32)
 
     def _mask(self, shape: tuple[int, ...]) -> Array:
@@ -71,7 +76,7 @@ class _Seeder:
 
     def _integers(self, value: Value) -> Array:
         shape, uses = self._shapes[value], list(_uses(value))
-        if self._mode == "zero":
+        if self._mode == "last resort":
             return np.zeros(shape)
         if limit := self._index_limit(value):
             return self._random.integers(0, limit, shape)
@@ -79,7 +84,7 @@ class _Seeder:
             return np.full(shape, length)
         if math.prod(shape) == 1 and (choices := _compared_with(uses)):
             return np.full(shape, choices[0])
-        if self._mode == "positive":
+        if self._mode == "tame":
             return np.ones(shape)
         if value.type is ElementType.UINT8:
             return self._random.integers(0, 256, shape)

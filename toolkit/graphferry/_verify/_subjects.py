@@ -8,7 +8,7 @@ from graphferry._sorts import read_head, refuse_stand_in
 from graphferry._sources import choose_frontend
 from graphferry._toolkit import Toolkit
 from graphferry.errors import InvalidModelError, Unsupported, UsageError
-from graphferry.graph import Array, Model
+from graphferry.graph import Array, Model, Tensor
 from graphferry.plugin import Outline, Runner
 
 
@@ -33,7 +33,8 @@ class Subject:
         except Unsupported as error:
             raise Unsupported(f"{self.runtime} cannot load {self.label}: {error}") from error
         except InvalidModelError as error:
-            raise InvalidModelError(f"{self.runtime} cannot run {self.label}: {error}") from error
+            shown = ", ".join(f"{name} {Tensor.of(array)}" for name, array in list(inputs.items())[:4])
+            raise InvalidModelError(f"{self.runtime} cannot run {self.label} on {shown}: {error}") from error
 
     def outline(self) -> Outline | None:
         return self.runner.outline(self.path) if self.runner.outline else None

@@ -67,12 +67,11 @@ def command(
         say(f"warning: and {len(report.warnings) - _WARNINGS_SHOWN} more")
     click.echo(printable(_summary(report, compress)))
     if verify:
-        from graphferry import _verify
         from graphferry.cli._verify import conclude
 
         known = {option.name for frontend in toolkit._registry.frontends for option in frontend.options}
         reading = {name: value for name, value in settings.items() if name in known}
-        conclude(_verify.verify(toolkit, source, path, options=reading, shaping=shaping, to=report.format))
+        conclude(toolkit.verify(source, path, to=report.format, options=reading, **shaping))
 
 
 def _destination(toolkit: Toolkit, source: Path, given: str, to: str | None) -> Path:

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import click
 
-from graphferry import Toolkit
-from graphferry._verdict import Verdict
-from graphferry._verify import verify
+from graphferry import Toolkit, Verdict
 from graphferry.cli._common import printable, with_toolkit
 from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
@@ -43,16 +41,8 @@ def command(
 
     Give the same --freeze and --output as to convert. This needs the extra graphferry[verify].
     """
-    verdict = verify(
-        toolkit,
-        source,
-        converted,
-        data=data,
-        seed=seed,
-        tolerance=tolerance,
-        atol=atol,
-        options={},
-        shaping=shaping,
+    verdict = toolkit.verify(
+        source, converted, data=data, seed=seed, tolerance=tolerance, atol=atol, **shaping
     )
     conclude(verdict, as_json)
 
