@@ -137,6 +137,14 @@ def test_naming_a_plugin_that_is_not_there_is_a_wrong_call(command, flags, messa
     assert message in result.stderr
 
 
+def test_the_command_shows_a_traceback_only_when_asked(command):
+    Path("greedy.py").write_text(HOOK("", "resolve_constant()", "raise MemoryError"))
+    result = command("convert m.onnx m.xml --plugin greedy.py")
+    assert (result.exit_code, result.stderr) == (1, "error: out of memory\n")
+    with pytest.raises(MemoryError):
+        command("convert m.onnx m.xml --plugin greedy.py --debug")
+
+
 def test_two_backends_for_one_suffix(install, command):
     install("rival", BACKEND.format(name="other", suffix=".xml"))
     result = command("convert m.onnx m.xml")

@@ -32,4 +32,4 @@ class Report:
     warnings: tuple[str, ...]
     seconds: float
     failed_plugins: tuple[str, ...] = ()
-    """The installed plugins that failed, and so took no part. `Toolkit.plugins` says why."""
+    """The installed plugins that failed, in whole or in one hook. `Toolkit.plugins` says why."""

@@ -33,14 +33,13 @@ def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
     def run(*, plugins: tuple[str, ...], disable: tuple[str, ...], debug: bool, **arguments: Any) -> None:
         try:
             with _warning_of_failures(Toolkit(plugins, disable=disable)) as toolkit:
-                signal.signal(
-                    signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-                )  # Unwinds and cleans up.
+                # Exiting unwinds, and so cleans up. Set any earlier, it would pass for a plugin's failure.
+                signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
                 function(toolkit, **arguments)
-        except GraphferryError as error:
+        except (GraphferryError, MemoryError) as error:
             if debug:
                 raise
-            say(f"error: {error}")
+            say("error: out of memory" if isinstance(error, MemoryError) else f"error: {error}")
             sys.exit(2 if isinstance(error, UsageError) else 1)
 
     return run
