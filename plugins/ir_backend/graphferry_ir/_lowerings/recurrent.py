@@ -63,6 +63,8 @@ def _sequence(
 
 def _full_lengths(ir: Target, x: Value) -> Value:
     """The runtime keeps its fast kernel only if it sees this very pattern, or a constant."""
+    if x.fact.static_shape:
+        return ir.op.constant([x.shape[1]] * known_dim(x, 0), ElementType.INT64)
     shape = ir.ShapeOf(x, output_type="i64", out=ElementType.INT64)
     batch, steps = (ir.Gather(shape, [axis], 0, batch_dims=0) for axis in (0, 1))
     return ir.Broadcast(steps, batch, mode="numpy")
