@@ -42,6 +42,11 @@ def test_shared_constant_and_passed_through_outputs_keep_their_own_names(tmp_pat
     check(source, {"x": noise(2)})
 
 
+def test_strings_can_be_passed_through_under_another_name():
+    words = np.array(["ferry", "é"], object)
+    check(parse("g (string[2] x) => (y) { y = Identity(x) }"), {"x": words}, expected=[words])
+
+
 @pytest.mark.parametrize("name", ["a,b", "é <&\"'>", "a/b:0", " padded ", "two\nlines", "back\\slash"])
 def test_awkward_names_survive(tmp_path, name):
     source = make_model(

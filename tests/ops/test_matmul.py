@@ -55,7 +55,15 @@ def test_a_malformed_equation_is_named(equation):
 
 
 @pytest.mark.parametrize(
-    ("a", "b"), [((3,), (3,)), ((3,), (2, 3, 4)), ((2, 1, 4, 3), (5, 3, 2)), ((2, 0), (0, 3)), ((5, 3), (4, 3, 6)), ((1, 5, 3), (4, 3, 6))]
+    ("a", "b"),
+    [
+        ((3,), (3,)),
+        ((3,), (2, 3, 4)),
+        ((2, 1, 4, 3), (5, 3, 2)),
+        ((2, 0), (0, 3)),
+        ((5, 3), (4, 3, 6)),
+        ((1, 5, 3), (4, 3, 6)),
+    ],
 )
 def test_matmul(a, b):
     check_op("MatMul", noise(*a), noise(*b), constant=[1], expected=[noise(*a) @ noise(*b)])

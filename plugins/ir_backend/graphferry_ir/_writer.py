@@ -6,9 +6,10 @@ from typing import Any
 from lxml import etree
 
 from graphferry.errors import OutputError, Unsupported
-from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value, source_names
+from graphferry.graph import ElementType, Graph, Model, Node, Value, source_names
 from graphferry.plugin import Export, OutputFile
 from graphferry_ir._bodies import Bodies
+from graphferry_ir._interface import interface_names, model_info, separate_outputs
 from graphferry_ir._layers import Layer, Layers
 from graphferry_ir._names import UniqueNames, name_list, tensor_name, xml_text
 from graphferry_ir._vocabulary import VERSIONS, attribute_text, shape_text, type_name
@@ -23,60 +24,13 @@ def write(model: Model, export: Export) -> None:
         raise OutputError(f"{export.path} is the name that the weights would take; end the output in .xml")
     graph, document = model.graph, export.open(export.path)
     weights = Weights(export, export.open(export.path.with_suffix(".bin")))
-    _separate_outputs(graph)
+    separate_outputs(graph)
     with etree.xmlfile(document, encoding="utf-8") as xml:
         xml.write_declaration()
         # Some releases look for the version only in the first few hundred bytes.
         with xml.element("net", {"version": "11", "name": xml_text(graph.name or "model")}):
-            _Writer(xml, document, weights, _interface_names(graph, export)).graph(graph, is_main=True)
-            xml.write(_model_info(model))
-
-
-def _separate_outputs(graph: Graph) -> None:
-    """Give each named output a port of its own, so that no release mixes up their names."""
-    owners = {value: value.name for value in graph.inputs}
-    outputs = []
-    for value, name in zip(graph.outputs, graph.output_names, strict=True):
-        if owners.setdefault(value, name) != name:
-            copy = graph.insert(
-                Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)
-            )
-            copy.outputs[0].fact = value.fact.without_value()
-            outputs.append(copy.outputs[0])
-        else:
-            outputs.append(value)
-    graph.set_outputs(outputs, graph.output_names)
-
-
-def _interface_names(graph: Graph, export: Export) -> dict[Value, str]:
-    """The one name of each input and output. The runtime would show any other in its place."""
-    given = {value: value.name for value in graph.inputs} | dict(
-        zip(graph.outputs, graph.output_names, strict=True)
-    )
-    names, unique = {}, UniqueNames()
-    for value, name in sorted(given.items(), key=lambda item: tensor_name(item[1]) != item[1]):
-        names[value] = unique.claim(tensor_name(name) or "unnamed")
-        if names[value] != name:
-            export.warn(f"IR cannot hold the name {name!r}, so it is now {names[value]!r}")
-    return names
-
-
-def _model_info(model: Model) -> etree._Element:
-    """Metadata goes where ovc puts it. IR has no named dims, so their names are kept here too."""
-    dims = {
-        value.name: ",".join(dim.name or "?" if isinstance(dim, Expr) else str(dim) for dim in value.shape)
-        for value in model.graph.inputs
-        if any(isinstance(dim, Expr) and dim.name for dim in value.fact.shape or ())
-    }
-    info = etree.Element("rt_info")
-    for group, entries in ("framework", model.metadata), ("input_dims", dims):
-        parent = etree.SubElement(info, group) if entries else info
-        for key, text in entries.items():
-            if key.isascii() and key.isidentifier() and key != "info":
-                etree.SubElement(parent, key, value=xml_text(text))
-            else:
-                etree.SubElement(parent, "info", name=xml_text(key), value=xml_text(text))
-    return info
+            _Writer(xml, document, weights, interface_names(graph, export)).graph(graph, is_main=True)
+            xml.write(model_info(model))
 
 
 def _widens_weights(convert: Node) -> bool:

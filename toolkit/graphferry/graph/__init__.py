@@ -7,7 +7,6 @@ from graphferry.graph._graph import Graph, Model, Node, Value, constant_node
 from graphferry.graph._layout import Layout
 from graphferry.graph._rewrite import replace_node, replace_output_update_name, replace_value
 from graphferry.graph._runtime_info import (
-    DECOMPRESSION,
     FUSED_NAMES,
     FusedNames,
     RuntimeAttribute,
@@ -18,7 +17,6 @@ from graphferry.graph._tensor import Tensor
 from graphferry.graph._types import Array, ElementType
 
 __all__ = [
-    "DECOMPRESSION",
     "FUSED_NAMES",
     "Array",
     "Dim",

@@ -10,7 +10,8 @@ import math
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import DECOMPRESSION, Fact, Node, Tensor
+from graphferry.graph import Fact, Node, Tensor
+from graphferry.graph._runtime_info import DECOMPRESSION
 from graphferry.graph._tensor import Lazy
 from graphferry.opset._computed import Computed, conform, evaluate, is_piecewise
 from graphferry.opset._rules import OpSet, Rule
