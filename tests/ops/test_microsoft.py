@@ -94,6 +94,8 @@ SIMPLE = [
     ("FusedGemm", [X[0], noise(5, 8)], {"activation": "LeakyRelu", "activation_alpha": 0.3, "transB": 1}),
     ("FusedMatMul", [X, X], {"alpha": 0.5, "transB": 1}),
     ("FusedMatMul", [noise(8, 2, 3), noise(8, 2, 5)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
+    ("MatMulBnb4", [X, codes(u8, 48), scales(6)], {"K": 8, "N": 12, "block_size": 16, "quant_type": 0}),
+    ("MatMulBnb4", [X, codes(u8, 48), scales(6)], {"K": 8, "N": 12, "block_size": 16, "quant_type": 1}),
     ("Trilu", [X, np.array(1)], {"upper": 0}),
     ("GatherND", [X, np.array([[1, 2], [0, 0]])], {}),
     ("GridSample", [IMAGE, noise(2, 3, 3, 2)], {"padding_mode": "border"}),
@@ -130,6 +132,13 @@ def test_op(op, operands, attributes):
 def test_skip_normalization_returns_its_sum(op):
     betas = [noise(8, seed=1)] * (1 + (op == "SkipLayerNormalization"))
     check(*one_node(op, [X, noise(2, 3, 8, seed=1), noise(8), *betas], ["y", "", "", "sum"]))
+
+
+def test_ops_with_a_state():
+    operands = [X, X[::-1] / 3, X * 2, noise(2, 2, 4, 4), -np.abs(noise(2, 3, 2)), scales(2, 3, 2)]
+    check_ms("LinearAttention", *operands, outputs=2, q_num_heads=2, kv_num_heads=2)
+    operands = [X, noise(3, 1, 4), noise(3), noise(2, 3, 3)]
+    check_ms("CausalConvWithState", *operands, outputs=2, activation="silu", ndim=1)
 
 
 def test_simplified_layer_normalization():
@@ -226,6 +235,12 @@ def test_multi_head_attention(mask):
 def test_multi_head_attention_with_a_past():
     operands = [X, X[::-1], X * 2, noise(24), None, None, noise(2, 2, 4, 4), noise(2, 2, 4, 4, seed=1)]
     check_ms("MultiHeadAttention", *operands, outputs=3, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_multi_head_attention_one_way_over_more_keys(queries):
+    operands = [X[:, :queries], noise(2, 5, 8), noise(2, 5, 6)]
+    check_ms("MultiHeadAttention", *operands, num_heads=2, unidirectional=1)
 
 
 def test_multi_head_attention_with_keys_by_head():

@@ -128,6 +128,27 @@ def test_qdq_reaches_the_int8_kernel_and_is_exact_after_it(tmp_path):
     assert layer_types(tmp_path / "m.xml").count("FakeQuantize") == 1
 
 
+def test_float_weights_that_are_quantized_in_the_graph_are_stored_at_8_bits(tmp_path):
+    model = parse(
+        """g (float[n, 64] x) => (float[n, 48] y) {
+            q = QuantizeLinear (x, x_scale, x_zero)
+            d = DequantizeLinear (q, x_scale, x_zero)
+            codes = QuantizeLinear (trained, w_scale, w_zero)
+            w = DequantizeLinear (codes, w_scale, w_zero)
+            y = MatMul (d, w)
+        }""",
+        x_scale=f32(0.03),
+        x_zero=i8(0),
+        trained=noise(64, 48) / 9,
+        w_scale=scales(48),
+        w_zero=np.zeros(48, i8),
+    )
+    check(model, {"x": noise(3, 64)})
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert (tmp_path / "m.bin").stat().st_size < 64 * 48 + 400
+    assert kernels(tmp_path / "m.xml") == [("FullyConnected", "i8", "i8")]
+
+
 @pytest.mark.parametrize("x", [noise(5, 40), np.abs(noise(7)), -np.abs(noise(2, 3)), np.zeros(3, f32)])
 def test_dynamic_quantize(x):
     check_op("DynamicQuantizeLinear", x, outputs=3)

@@ -21,13 +21,16 @@ _REACH = 64  # How many nodes are searched for a kernel.
 def quantize(
     ir: Target, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int, output_dtype: int
 ) -> Value:
-    """FakeQuantize may round a tie the other way, so it is written only where it buys an int8 kernel."""
+    """FakeQuantize may round a tie the other way, so it is written only where it buys an int8 kernel.
+
+    Weights are not for it: the decomposition folds, and they are stored at 8 bits.
+    """
     result = ir.node.outputs[0]
-    if result.type not in _LOWEST or not x.type.is_float or not _reaches_kernel(result):
-        raise Unsupported("no int8 kernel follows it")
+    if x.fact.value or result.type not in _LOWEST or not x.type.is_float or not _reaches_kernel(result):
+        raise Unsupported
     steps, zeros = scale.array(), zero_point.array() if zero_point else np.zeros(())
     if steps is None or zeros is None or steps.ndim > 1 or not np.all(steps > 0):
-        raise Unsupported("FakeQuantize needs constant, positive scales")
+        raise Unsupported
     low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
     shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
     limits = [((end - zeros.astype(float)) * steps.astype(float)).reshape(shape) for end in (low, high)]
@@ -65,7 +68,7 @@ def dequantize(
     """A recurrent layer needs plain weights. By way of int32 the runtime expands them as it loads them."""
     users = ir.node.outputs[0].consumers
     if not x.fact.value or x.type not in _LOWEST or not any(user.op in _RECURRENT for user in users):
-        raise Unsupported("IR has no such op")
+        raise Unsupported
     codes, zeros = (v and ir.op.decompress(v, ElementType.INT32) for v in (x, zero_point))
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
 

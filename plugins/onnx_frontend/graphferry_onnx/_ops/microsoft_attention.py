@@ -1,11 +1,11 @@
 """onnxruntime's attention ops, in terms of the standard Attention and RotaryEmbedding."""
 
-import math
 from typing import Any
 
-from graphferry.errors import InvalidModelError, Unsupported
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Builder, OpRules, known_dim
+from graphferry_onnx._ops._heads import by_head, by_token, rotated
 from graphferry_onnx._ops._integers import matmul_to_float
 
 rules = OpRules()
@@ -19,17 +19,6 @@ def _refuse_unless_default(**settings: object) -> None:
     for name, value in settings.items():
         if value:
             raise Unsupported(f"{name} is not supported")
-
-
-def _by_head(op: Builder, x: Value, heads: int) -> Value:
-    """From [batch, length, heads * width] to [batch, heads, length, width]."""
-    if heads < 1:
-        raise InvalidModelError(f"it has {heads} heads")
-    return op.Transpose(op.Reshape(x, [0, 0, heads, op.Div(op.dim(x, 2), heads)]), perm=(0, 2, 1, 3))
-
-
-def _by_token(op: Builder, x: Value) -> Value:
-    return op.Reshape(op.Transpose(x, perm=(0, 2, 1, 3)), [0, 0, op.Mul(op.dim(x, 1), op.dim(x, 3))])
 
 
 def _kept_keys(op: Builder, mask: Value, batch: Value, total: Value) -> Value:
@@ -68,7 +57,7 @@ def _attend(
     y, *presents = op.many(
         "Attention", 3, *operands, bias, *pasts, is_causal=unidirectional, scale=scale or None
     )
-    return [_by_token(op, y), *presents]
+    return [by_token(op, y), *presents]
 
 
 def _self_attention(
@@ -87,7 +76,7 @@ def _self_attention(
 ) -> list[Value | None]:
     _refuse_unless_default(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     sizes = qkv_hidden_sizes or [known_dim(projected, 2) // 3] * 3
-    operands = [_by_head(op, x, num_heads) for x in op.many("Split", 3, projected, sizes, axis=2)]
+    operands = [by_head(op, x, num_heads) for x in op.many("Split", 3, projected, sizes, axis=2)]
     y, *presents = _attend(
         op, operands, [past and op.Gather(past, k) for k in (0, 1)], mask, bias, **settings
     )
@@ -156,13 +145,8 @@ def multi_head_attention(
         if bias and x.rank == 3:  # Keys and values that come by head have had theirs.
             start = op.Mul(op.dim(given[0], 2), k)
             x = op.Add(x, op.Slice(bias, [start], [op.Add(start, op.dim(x, 2))]))
-        operands.append(_by_head(op, x, num_heads) if x.rank == 3 else x)
+        operands.append(by_head(op, x, num_heads) if x.rank == 3 else x)
     return _attend(op, operands, [past_key, past_value], mask, score_bias, **settings)
-
-
-def _rotated(op: Builder, x: Value, cos: Value, sin: Value, positions: Value, **settings: int) -> Value:
-    """The tables say how much of each head turns."""
-    return op.RotaryEmbedding(x, cos, sin, positions, rotary_embedding_dim=2 * known_dim(cos, 1), **settings)
 
 
 @rules.decomposes(_MS + "RotaryEmbedding")
@@ -185,93 +169,6 @@ def rotary_embedding(
     if positions.rank < 2:  # The position of the first token.
         positions = op.Add(op.Reshape(positions, [1, 1]), op.Range(0, op.dim(x, -2), 1))
     if x.rank == 4:
-        return _rotated(op, x, cos, sin, positions, interleaved=interleaved)
+        return rotated(op, x, cos, sin, positions, interleaved=interleaved)
     heads = num_heads if rotary_embedding_dim else known_dim(x, 2) // (2 * half)
-    return _rotated(op, x, cos, sin, positions, interleaved=interleaved, num_heads=heads)
-
-
-@rules.decomposes(_MS + "GroupQueryAttention")
-def group_query_attention(
-    op: Builder,
-    query: Value,
-    key: Value | None,
-    value: Value | None,
-    past_key: Value | None,
-    past_value: Value | None,
-    last: Value,
-    total: Value,
-    cos: Value | None = None,
-    sin: Value | None = None,
-    positions: Value | None = None,
-    bias: Value | None = None,
-    sinks: Value | None = None,
-    k_scale: Value | None = None,
-    v_scale: Value | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    causal: int = 1,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = -1,
-    qk_output: int = 0,
-    sliding_window_cache: int = 0,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
-    qk_norm_epsilon: float = 1e-6,  # For operands that are refused.
-) -> list[Value]:
-    """`last` is the place of each sequence's last token. A first prompt may be padded beyond it."""
-    if k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache:
-        raise Unsupported("a cache that is quantized or slides is not supported")
-    if key and value:
-        q = _by_head(op, query, num_heads)
-        k, v = _by_head(op, key, kv_num_heads), _by_head(op, value, kv_num_heads)
-    else:
-        counts = [num_heads, kv_num_heads, kv_num_heads]
-        q, k, v = op.many("Split", 3, _by_head(op, query, sum(counts)), counts, axis=1)
-    length, total = op.dim(q, 2), op.Reshape(op.cast(total, _INT64), [])
-    ends = op.Add(op.Reshape(op.cast(last, _INT64), [-1, 1]), 1)
-    starts = op.Max(op.Sub(ends, length), 0)
-    places = op.Add(starts, op.Range(0, length, 1))
-    if do_rotary:
-        if not cos or not sin:
-            raise InvalidModelError("do_rotary needs cos_cache and sin_cache")
-        if positions:  # A first prompt counts on from the very first of them.
-            counted = op.Add(op.Slice(positions, [0, 0], [1, 1]), places)
-            positions = op.Where(op.Equal(length, total), counted, positions)
-        q, k = (
-            _rotated(op, x, cos, sin, positions or places, interleaved=rotary_interleaved) for x in (q, k)
-        )
-    presents = [_cached(op, past, new, places, total) for past, new in [(past_key, k), (past_value, v)]]
-    k, v = (op.Slice(x, [0], [total], [2]) for x in presents)
-
-    keys, places = op.Range(0, total, 1), op.Unsqueeze(places, [1, 3])
-    visible = op.Less(keys, op.Unsqueeze(ends, [1, 3]))
-    if causal:
-        visible = op.And(visible, op.LessOrEqual(keys, places))
-    if local_window_size >= 0:
-        visible = op.And(visible, op.Greater(keys, op.Sub(places, local_window_size)))
-    bias = op.Where(visible, op.Slice(bias, [0], [total], [3]) if bias else op.constant(0, q.type), -math.inf)
-    if sinks or smooth_softmax == 1:
-        k, v, bias = _with_sinks(op, k, v, bias, sinks or op.constant([0], q.type))
-    return [_by_token(op, op.Attention(q, k, v, bias, scale=scale or None, softcap=softcap)), *presents]
-
-
-def _cached(op: Builder, past: Value | None, new: Value, places: Value, total: Value) -> Value:
-    """The cache, grown to `total` rows if it has fewer, with the new rows in their places."""
-    if past is None:
-        return op.Pad(new, [0, 0, 0, 0, 0, 0, op.Sub(total, op.dim(new, 2)), 0])
-    room = op.Max(op.Sub(total, op.dim(past, 2)), 0)
-    blank = op.Expand(op.constant(0, new.type), [op.dim(new, 0), op.dim(new, 1), room, op.dim(new, 3)])
-    rows = op.Expand(op.Unsqueeze(places, [1, 3]), op.Shape(new))
-    return op.ScatterElements(op.Concat(past, blank, axis=2), rows, new, axis=2)
-
-
-def _with_sinks(op: Builder, k: Value, v: Value, bias: Value, sinks: Value) -> tuple[Value, Value, Value]:
-    """A sink takes its share of the softmax and gives nothing back: it is a key whose value is zero."""
-    k, v = (op.Pad(x, [0, 0, 0, 0, 0, 0, 1, 0]) for x in (k, v))
-    is_sink = op.Equal(op.Range(0, op.dim(k, 2), 1), op.dim(bias, 3))
-    return k, v, op.Where(is_sink, op.Reshape(sinks, [-1, 1, 1]), op.Pad(bias, [0, 0, 0, 0, 0, 0, 0, 1]))
+    return rotated(op, x, cos, sin, positions, interleaved=interleaved, num_heads=heads)

@@ -1,5 +1,7 @@
 """onnxruntime's ops on weights that are quantized in blocks. The weights stay packed, and are not read."""
 
+import numpy as np
+
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Fact, FileRange, Tensor, Value
 from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
@@ -7,7 +9,16 @@ from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
 rules = OpRules()
 
 _NBITS = "com.microsoft.MatMulNBits"
+_BNB = "com.microsoft.MatMulBnb4"
 _CODES = {2: ElementType.UINT2, 4: ElementType.UINT4, 8: ElementType.UINT8}
+# What the sixteen codes of bitsandbytes stand for: first in FP4, then in NF4.
+_BNB_LEVELS = {
+    0: np.outer([1 / 12, -1 / 12], [0, 0.0625, 8, 12, 4, 6, 2, 3]).reshape(-1),
+    1: np.array([
+        -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+        0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+    ]),
+}  # fmt: skip
 
 
 def _codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
@@ -22,7 +33,8 @@ def _codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
         raise InvalidModelError(f"{packed.name!r} cannot hold {shape} codes of {bits} bits")
     padded = [*shape[:-1], row * 8 // bits]
     if (tensor := packed.fact.value) is None:
-        shifted = op.Div(op.Reshape(op.cast(packed, ElementType.INT32), [-1, 1]), _place_values(bits))
+        places = [1 << shift for shift in range(0, 8, bits)]
+        shifted = op.Div(op.Reshape(op.cast(packed, ElementType.INT32), [-1, 1]), places)
         codes = op.cast(op.Reshape(op.Mod(shifted, 2**bits), padded), ElementType.UINT8)
     elif isinstance(tensor.storage, FileRange):
         codes = op.constant(Tensor(_CODES[bits], padded, tensor.storage))
@@ -31,18 +43,14 @@ def _codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
     return codes if padded == shape else op.Slice(codes, [0], [shape[-1]], [-1])
 
 
-def _place_values(bits: int) -> list[int]:
-    return [1 << shift for shift in range(0, 8, bits)]
-
-
-@rules.facts(_NBITS)
+@rules.facts(_NBITS, _BNB)
 def matmul_nbits_facts(a: Value, *_: Value | None, K: int, N: int) -> Fact:
     if not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):
         raise InvalidModelError(f"the last dim of A must be {K=}")
     return Fact(a.fact.type, (*a.shape[:-1], N))
 
 
-@rules.cost(_NBITS)
+@rules.cost(_NBITS, _BNB)
 def matmul_nbits_cost(a: Value, *_: Value | None, K: int, N: int) -> Dim:
     return size_of(a.shape[:-1]) * K * N
 
@@ -77,13 +85,26 @@ def matmul_nbits(
     elif zero_points.type is ElementType.UINT8:
         zero_points = _codes(op, zero_points, [N, blocks], bits)
     if padding := blocks * block_size - K:  # Cutting the weights instead would make the runtime expand them.
-        a = op.Pad(a, [*[0] * (2 * a.rank - 1), padding])
+        a = op.Pad(a, [0, padding], None, [-1])
 
     def per_block(parameter: Value) -> Value:
         return op.decompress(op.Reshape(parameter, [N, blocks, 1]) if parameter.rank else parameter, a.type)
 
     weights = op.Mul(op.Sub(op.decompress(codes, a.type), per_block(zero_points)), per_block(scales))
     return op.Gemm(a, op.Reshape(weights, [N, blocks * block_size]), bias, transB=1)
+
+
+@rules.decomposes(_BNB)
+def matmul_bnb4(
+    op: Builder, a: Value, packed: Value, peaks: Value, *, K: int, N: int, block_size: int, quant_type: int
+) -> Value:
+    """Blocks run on from one row into the next, and a byte's high half comes first."""
+    if quant_type not in _BNB_LEVELS or block_size < 1 or N * K % block_size:
+        raise Unsupported(f"{quant_type=} with {N * K} weights in blocks of {block_size} is not supported")
+    pairs = op.constant(_BNB_LEVELS[quant_type][np.stack(np.divmod(np.arange(256), 16), axis=1)], a.type)
+    levels = op.Gather(pairs, op.decompress(op.Reshape(packed, [-1]), ElementType.INT32))
+    weights = op.Mul(op.Reshape(levels, [-1, block_size]), op.Reshape(peaks, [-1, 1]))
+    return op.Gemm(a, op.Reshape(weights, [N, K]), transB=1)
 
 
 @rules.decomposes("com.microsoft.GatherBlockQuantized")

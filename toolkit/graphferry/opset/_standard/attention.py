@@ -90,8 +90,7 @@ def attention(
         q, k, v = (split_heads(op, x, n) for x, n in [(q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)])
     if past_key and past_value:
         k, v = op.Concat(past_key, k, axis=2), op.Concat(past_value, v, axis=2)
-    present = [k, v]
-    k, v = _for_each_query_head(op, k, q), _for_each_query_head(op, op.cast(v, q.type), q)
+    present, v = [k, v], op.cast(v, q.type)
     q, scale = _scaled(op, q, scale)
 
     left, right = left_window_size, 0 if is_causal else right_window_size
@@ -107,9 +106,9 @@ def attention(
         return op.Where(op.Greater(op.ReduceMax(seen, [-1]), 0), rows, 0)
 
     if fused:
-        y = op.call(DOT_PRODUCT, q, k, v, *[bias] if bias else [], scale=scale, causal=int(triangular))
-        y, stage = zero_if_all_hidden(y), None
+        y, stage = zero_if_all_hidden(_grouped_product(op, q, k, v, bias, scale, triangular)), None
     else:
+        k, v = _for_each_query_head(op, k, q), _for_each_query_head(op, v, q)
         scores = _scores(op, q, k, scale)
         capped = op.Mul(op.Tanh(op.Div(scores, softcap)), softcap) if softcap > 0 else scores
         biased = op.Add(capped, bias) if bias else capped
@@ -117,6 +116,25 @@ def attention(
         weights = zero_if_all_hidden(op.cast(weights, q.type))
         y, stage = op.MatMul(weights, v), [capped, capped, biased, weights][qk_matmul_output_mode]
     return [merge_heads(op, y) if merged else y, *present, stage]
+
+
+def _grouped_product(
+    op: Builder, q: Value, k: Value, v: Value, bias: Value | None, scale: float, causal: bool
+) -> Value:
+    """Heads that share their keys become one longer head, which spares a decoder copies of its cache."""
+    heads, groups, bias_heads = q.shape[1], k.shape[1], bias.shape[1] if bias else 1
+    shared = isinstance(heads, int) and isinstance(groups, int) and 0 < groups < heads and not heads % groups
+    if causal or not shared or bias_heads != 1:
+        k, v = _for_each_query_head(op, k, q), _for_each_query_head(op, v, q)
+        return op.call(DOT_PRODUCT, q, k, v, bias, scale=scale, causal=int(causal))
+    members, length = known_dim(q, 1) // known_dim(k, 1), op.dim(q, 2)
+    if bias and bias.shape[2] != 1:
+        bias = bias if bias.shape[2] == q.shape[2] else op.Expand(bias, [length, 1])
+        bias = op.Tile(bias, [1, 1, members, 1])
+    batch = op.dim(q, 0)
+    stacked = op.Reshape(q, [batch, groups, op.Mul(length, members), op.dim(q, 3)], allowzero=1)
+    y = op.call(DOT_PRODUCT, stacked, k, v, bias, scale=scale, causal=0)
+    return op.Reshape(y, [batch, heads, length, op.dim(v, 3)], allowzero=1)
 
 
 def _for_each_query_head(op: Builder, x: Value, q: Value) -> Value:
@@ -171,7 +189,7 @@ def _bias(op: Builder, q: Value, k: Value, mask: Value | None, visible: Value | 
         bias = op.Where(mask, zero, -math.inf) if mask.type is ElementType.BOOL else op.cast(mask, q.type)
         if mask.rank and mask.shape[-1] != k.shape[2]:
             missing = op.Sub(op.dim(k, 2), op.dim(mask, -1))
-            bias = op.Pad(bias, [*[0] * (2 * mask.rank - 1), missing], -math.inf)
+            bias = op.Pad(bias, [0, missing], -math.inf, [-1])
     elif not visible:
         return None
     if visible:
