@@ -1,5 +1,6 @@
 """onnxruntime's attention ops, in terms of the standard Attention and RotaryEmbedding."""
 
+import math
 from typing import Any
 
 from graphferry.errors import Unsupported
@@ -54,6 +55,11 @@ def _attend(
         if mask.rank == 2 and bounds(mask.shape[1])[0] <= 1:  # One column stands for all keys.
             penalty = op.Expand(penalty, [total])
         bias = op.Add(bias, penalty) if bias else penalty
+    if unidirectional and q.shape[2] != k.shape[2]:  # The last query sees all keys, however many.
+        queries, last = op.Unsqueeze(op.Range(0, op.dim(q, 2), 1), [1]), op.Sub(op.dim(q, 2), 1)
+        earlier = op.LessOrEqual(op.Range(0, total, 1), op.Add(queries, op.Sub(total, op.dim(k, 2))))
+        visible = op.Or(earlier, op.Equal(queries, last))
+        bias, unidirectional = op.Where(visible, bias or op.constant(0, q.type), -math.inf), 0
     y, *presents = op.many(
         "Attention", 3, *operands, bias, *pasts, is_causal=unidirectional, scale=scale or None
     )

@@ -16,6 +16,16 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
     "HardSigmoid": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
 }
+# Ops that became standard, and the defaults of the attributes that were left behind.
+_NAMESAKES: dict[str, dict[str, int]] = {
+    "CausalConvWithState": {
+        "channels_last": 0, "input_channel_offset": 0, "input_channels": 0, "ndim": 1,
+        "state_channels_last": -1, "state_length": 0, "state_update_capacity": 0, "state_window": 0,
+    },
+    "GatherND": {},
+    "LinearAttention": {"state_window": 0},
+    "Trilu": {},
+}  # fmt: skip
 
 
 def _plus(op: Builder, x: Value, addend: Value | None) -> Value:
@@ -222,10 +232,13 @@ def fused_matmul(
     return product if alpha == 1 else op.Mul(product, alpha)
 
 
-@rules.decomposes(*(_MS + name for name in ("GatherND", "Trilu", "CausalConvWithState", "LinearAttention")))
+@rules.decomposes(*(_MS + name for name in _NAMESAKES))
 def namesake(op: Builder, *operands: Value | None, **attributes: Any) -> tuple[Value, ...]:
-    """The standard op declines any attribute that only onnxruntime's has."""
-    return op.many(op.node.op_type, len(op.node.outputs), *operands, **attributes)
+    name = op.node.op_type
+    for extra, default in _NAMESAKES[name].items():
+        if (value := attributes.pop(extra, default)) != default:
+            raise Unsupported(f"{extra}={value} is not supported")
+    return op.many(name, len(op.node.outputs), *operands, **attributes)
 
 
 @rules.decomposes(_MS + "GridSample")
