@@ -17,7 +17,7 @@ FORMAT_LIBRARIES = {"google", "lxml", "onnx", "onnxruntime", "openvino"}
 # What each layer of the toolkit may import of the toolkit.
 LAYERS = {
     "graph": {"errors", "graph"},
-    "opset": {"errors", "graph", "opset"},
+    "opset": {"_blame", "errors", "graph", "opset"},
     "passes": {"errors", "graph", "opset", "passes", "postponed"},
 }
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from graphferry._blame import describe
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Node
 from graphferry.opset._signatures import signature
@@ -82,7 +83,7 @@ class Rule:
             raise
         except Exception as error:
             if self.plugin:
-                raise PluginError(f"plugin {self.plugin!r} failed on {node}: {error!r}") from error
+                raise PluginError(f"plugin {self.plugin!r} failed on {node}: {describe(error)}") from error
             raise InvalidModelError(f"its operands or attributes make no sense ({error!r})") from error
 
 
