@@ -91,3 +91,7 @@ def test_bit_cast_between_floats_and_integers(real, whole):
 def test_bit_cast_needs_equal_widths():
     with pytest.raises(InvalidModelError, match="float32 cannot be read as int8"):
         written(one_node("BitCast", EDGES, to=T.INT8, opset=26)[0])
+
+
+def test_a_float64_input_beyond_float32_becomes_infinite():
+    check_op("Cast", np.array([INF, -INF, -1e300, 3e38, 0, NAN]), to=T.FLOAT)

@@ -151,3 +151,17 @@ def test_an_unknown_direction_is_refused():
 def test_constants_beyond_32_bits_give_a_warning_where_they_matter(op, constant, warns):
     _, warnings = written(one_node(op, np.ones(3, constant.dtype), constant, constant=[1])[0])
     assert ["'subject'" in text and "in 32 bits" in text for text in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize("type", ["bfloat16", "double"])
+def test_infinity_is_recognised_in_types_that_the_cpu_device_widens_or_narrows(type):
+    model = parse(
+        f"""g (float[4] x) => (equal, infinite) {{
+        other = Constant<value = {type} {{0}}>()  real = CastLike(x, other)  limit = CastLike(lowest, other)
+        equal = Equal(real, limit)  infinite = IsInf(real)
+    }}""",
+        lowest=np.float32(-INF),
+    )
+    check(
+        model, {"x": floats(-INF, INF, -1e38, NAN)}, expected=[np.bool_([1, 0, 0, 0]), np.bool_([1, 1, 0, 0])]
+    )

@@ -135,3 +135,9 @@ def test_a_sort_too_long_to_keep_ties_in_order_gives_a_warning():
     model, feed = one_node("TopK", np.arange(50000, dtype="f"), ints(50000), constant=[1], outputs=2)
     assert "order of their indices" in written(model)[1][0]
     check(model, feed)
+
+
+@pytest.mark.parametrize("rows", [0, 300])
+def test_a_sum_of_integers_is_exact(rows):
+    x = np.random.default_rng(0).integers(0, 10000, (rows, 2, 500), np.int32)
+    check_op("ReduceSum", x, ints(0, 2), constant=[1], keepdims=0, expected=[x.sum((0, 2), np.int32)])

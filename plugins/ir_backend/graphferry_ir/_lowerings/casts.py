@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Value
+from graphferry.graph import Array, ElementType, Fact, Tensor, Value
 from graphferry.opset import Lowerings, Target
+from graphferry.postponed import make_postponed_constant
 from graphferry_ir._vocabulary import type_name
 
 lowers = Lowerings()
@@ -24,7 +27,7 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
     if _T.STRING in (x.type, target):
         raise Unsupported("IR cannot convert between strings and numbers")
     if x.type in _WIDER and x.fact.value is not None:
-        x = ir.op.widen(x, _WIDER[x.type])
+        x = _widened(ir, x.fact.value, x.name)
     type_name(x.type)
     if target is _T.BOOL and x.type.is_float:  # Convert makes NaN false.
         real = x if x.type.bits > 8 else ir.op.cast(x, _T.FLOAT)
@@ -35,7 +38,24 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
         x = _clamped(ir, ir.op.cast(x, _T.FLOAT), -_GREATEST[target], _GREATEST[target])
     elif _must_wrap(x.type, target):
         x = _wrapped(ir, ir.op.cast(x, _T.INT32), target)
+    elif x.type is _T.DOUBLE and target is _T.FLOAT and x.node is None:
+        return _with_infinities(ir, x, _convert(ir, x, target))
     return _convert(ir, x, target)
+
+
+def _widened(ir: Target, tensor: Tensor, name: str) -> Value:
+    wider = _WIDER[tensor.type]
+
+    def make() -> Array:
+        return tensor.numpy().astype(np.float16 if wider.is_float else np.int8).astype(wider.dtype)
+
+    return make_postponed_constant(ir.op.graph, wider, tensor.shape, make, f"{name}/widened")
+
+
+def _with_infinities(ir: Target, given: Value, cast: Value) -> Value:
+    """The CPU device clamps a float64 input to float32's range, and the infinity that it meets here too."""
+    op = ir.op
+    return op.Where(op.GreaterOrEqual(op.Abs(given), math.inf), op.Mul(cast, math.inf), cast)
 
 
 def _convert(ir: Target, x: Value, type: ElementType) -> Value:

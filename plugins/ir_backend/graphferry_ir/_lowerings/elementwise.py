@@ -14,10 +14,11 @@ _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Si
 _UNARY = {op: op for op in _SAME_NAME.split()} | {"Ceil": "Ceiling", "Neg": "Negative", "Not": "LogicalNot"}
 _ARITHMETIC = {"Add": "Add", "Mul": "Multiply", "Sub": "Subtract", "Sum": "Add"}
 _BINARY = {
-    "And": "LogicalAnd", "Equal": "Equal", "Greater": "Greater", "GreaterOrEqual": "GreaterEqual",
-    "Less": "Less", "LessOrEqual": "LessEqual", "Max": "Maximum", "Min": "Minimum", "Or": "LogicalOr",
-    "Xor": "LogicalXor",
+    "And": "LogicalAnd", "Greater": "Greater", "GreaterOrEqual": "GreaterEqual", "Less": "Less",
+    "LessOrEqual": "LessEqual", "Max": "Maximum", "Min": "Minimum", "Or": "LogicalOr", "Xor": "LogicalXor",
 }  # fmt: skip
+# The CPU device turns an infinite constant of these types into the last finite float32.
+_CLAMPED = (ElementType.BFLOAT16, ElementType.DOUBLE)
 _EXPONENT_BITS = 5  # With a greater exponent, only the powers of -1, 0 and 1 fit in an int32.
 
 
@@ -28,11 +29,18 @@ def unary(ir: Target, x: Value) -> Value:
 
 @lowers(*_BINARY)
 def binary(ir: Target, *operands: Value) -> Value:
-    if not operands[0].type.bits:
-        raise Unsupported("IR does not compute with strings")
-    if ir.node.op_type == "Equal":
-        warn_of_wide_constants(ir, *operands, sentinels=True)
     return _chain(ir, _BINARY[ir.node.op_type], *operands)
+
+
+@lowers("Equal")
+def equal(ir: Target, a: Value, b: Value) -> Value:
+    if not a.type.bits:
+        raise Unsupported("IR does not compute with strings")
+    for x, limit in ((a, b), (b, a)) if a.type in _CLAMPED else ():
+        if (number := _number_in(limit)) in (-math.inf, math.inf):
+            return _chain(ir, "GreaterEqual" if number == math.inf else "LessEqual", x, limit)
+    warn_of_wide_constants(ir, a, b, sentinels=True)
+    return _chain(ir, "Equal", a, b)
 
 
 @lowers(*_ARITHMETIC)
@@ -153,6 +161,8 @@ def is_nan(ir: Target, x: Value) -> Value:
 
 @lowers("IsInf")
 def is_inf(ir: Target, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    if x.type in _CLAMPED:
+        raise Unsupported
     x = _computable(ir, x)
     return ir.IsInf(x, detect_negative=bool(detect_negative), detect_positive=bool(detect_positive))
 

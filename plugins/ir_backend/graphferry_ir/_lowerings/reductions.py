@@ -1,7 +1,7 @@
 """Ops that reduce, normalise or accumulate along axes."""
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
+from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
 from graphferry_ir._lowerings._integers import is_shape
 
@@ -33,6 +33,8 @@ def reduce(
         return ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
 
     if x.type.is_integer and not is_shape(x):
+        if op_type == "ReduceSum" and x.fact.shape is not None and (known := axes.ints()):
+            return _exact_sum(ir, x, known, keepdims)
         # The CPU device miscomputes what it fuses into a reduction of integers, and it cannot fuse an Or.
         return op.BitwiseOr(reduced(x), 0)
     if x.type.is_float and op_type in _EXTREMES and _may_need_infinity(ir, x):
@@ -40,6 +42,15 @@ def reduce(
         halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)
         return op.cast(op.Mul(reduced(halves), 2), x.type)
     return reduced(x)
+
+
+def _exact_sum(ir: Target, x: Value, axes: tuple[int, ...], keepdims: int) -> Value:
+    """The CPU device reduces integers as float32, but accumulates them as they are."""
+    op = ir.op
+    for axis in axes:
+        led = x if bounds(x.shape[axis])[0] else op.Pad(x, [1, 0], None, [axis])
+        x = op.Gather(op.CumSum(led, axis), [-1], axis=axis)
+    return x if keepdims else op.Squeeze(x, axes)
 
 
 def _may_need_infinity(ir: Target, x: Value) -> bool:
