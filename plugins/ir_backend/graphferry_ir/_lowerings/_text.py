@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Tensor, Value
+from graphferry.graph import Array, ElementType, Fact, Tensor, Value
 from graphferry.opset import Builder, Target, unknown_shape
 
 INT32 = ElementType.INT32
@@ -27,6 +27,12 @@ def greatest(op: Builder, x: Value) -> Value:
     return op.ReduceMax(op.Concat(op.Reshape(x, [-1]), [0], axis=0), keepdims=0)
 
 
+def _nothing(x: Value) -> Array | None:
+    """An array of no strings, if `x` is known to be empty."""
+    shape = x.fact.static_shape
+    return np.empty(shape, object) if shape is not None and 0 in shape else None
+
+
 class Text(NamedTuple):
     """A tensor of strings: for each, where it begins and ends in `bytes`."""
 
@@ -36,7 +42,8 @@ class Text(NamedTuple):
 
     @staticmethod
     def of(ir: Target, x: Value) -> Text:
-        if (strings := x.array()) is None:
+        strings = _nothing(x) if x.fact.value is None else x.array()
+        if strings is None:
             places, all_bytes = Fact(INT32, x.fact.shape), Fact(ElementType.UINT8, unknown_shape(1))
             return Text(*ir.many("StringTensorUnpack", [places, places, all_bytes], x))
         encoded = [string.encode(errors="surrogateescape") for string in strings.flat]
@@ -69,8 +76,12 @@ class Text(NamedTuple):
             offset = op.Add(offset, op.cast(op.dim(text.bytes, 0), INT32))
         return moved
 
-    def strings(self, ir: Target) -> Value:
-        return ir.StringTensorPack(*self, out=Fact(ElementType.STRING, self.begins.fact.shape))
+    def strings(self, ir: Target, *, in_order: bool = False) -> Value:
+        """The runtime wants the strings `in_order` in the bytes, and copes with none only as a constant."""
+        if (empty := _nothing(self.begins)) is not None:
+            return ir.op.constant(empty)
+        text = self if in_order else Text.of_rows(ir.op, self.rows(ir.op))
+        return ir.StringTensorPack(*text, out=Fact(ElementType.STRING, self.begins.fact.shape))
 
     def lengths(self, op: Builder) -> Value:
         return op.Sub(self.ends, self.begins)

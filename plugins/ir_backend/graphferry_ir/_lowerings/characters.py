@@ -62,7 +62,7 @@ def concat(ir: Target, a: Value, b: Value) -> Value:
     op, texts = ir.op, (Text.of(ir, a), Text.of(ir, b))
     shape = op.dims(op.Shape(op.Add(texts[0].begins, texts[1].begins)), 1)
     rows = op.Concat(*(op.Expand(text.rows(op), shape) for text in texts), axis=-1)
-    return Text.of_rows(op, rows).strings(ir)
+    return Text.of_rows(op, rows).strings(ir, in_order=True)
 
 
 def _shifted(op: Builder, x: Value, count: int, fill: int) -> Value:
@@ -137,9 +137,13 @@ def normalize(
         raise Unsupported(f"{locale=} has its own rules of case")
     op, text = ir.op, Text.of(ir, x)
     if stopwords:
-        words, banned = text, Text.of(ir, op.constant(np.array(stopwords, object)))
+        words = text
         if not is_case_sensitive:
-            words, banned = _in_case(ir, words, "LOWER"), _in_case(ir, banned, "LOWER")
+            words, stopwords = (
+                _in_case(ir, text, "LOWER"),
+                tuple("".join(map(_lower, word)) for word in stopwords),
+            )
+        banned = Text.of(ir, op.constant(np.array(stopwords, object)))
         words = Text(op.Reshape(words.begins, [-1, 1]), op.Reshape(words.ends, [-1, 1]), words.bytes)
         keep = op.Equal(op.Squeeze(_total(op, _equal(op, words, banned)), [1]), 0)
         missing = op.dims(0, op.Equal(_total(op, keep), 0))  # An empty result holds one empty string.
@@ -147,7 +151,13 @@ def normalize(
             op.Pad(op.Compress(places, keep, axis=-1), missing, None, [-1]) for places in text[:2]
         )
         text = Text(begins, ends, text.bytes)
-    return (text if case_change_action == "NONE" else _in_case(ir, text, case_change_action)).strings(ir)
+    if case_change_action == "NONE":
+        return text.strings(ir)
+    return _in_case(ir, text, case_change_action).strings(ir, in_order=True)
+
+
+def _lower(character: str) -> str:
+    return character.lower() if len(character.lower()) == 1 else character
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from graphferry_ir._lowerings._text import refuse_strings
 
 lowers = Lowerings()
 
+_INT64 = ElementType.INT64
 _REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
@@ -26,8 +27,8 @@ def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: s
             return ir.Pad(x, before, after, value, pad_mode=mode)
         # The runtime dies when a negative pad is longer than its axis.
         grown = ir.Pad(x, op.Max(before, 0), op.Max(after, 0), value, pad_mode=mode)
-        first = op.Max(op.Neg(op.cast(before, ElementType.INT64)), 0)
-        sizes = op.Add(op.Shape(x), op.cast(op.Add(before, after), ElementType.INT64))
+        first = op.Max(op.Neg(op.cast(before, _INT64)), 0)
+        sizes = op.Add(op.Shape(x), op.cast(op.Add(before, after), _INT64))
         return ir.Slice(grown, first, op.Add(first, sizes), [1] * rank)
     if mode not in ("edge", "reflect") or amounts is None:
         raise Unsupported(f"IR has no {mode=} for pads of any size")
@@ -79,18 +80,33 @@ def scatter_nd(ir: Target, x: Value, indices: Value, updates: Value) -> Value:
 def non_zero(ir: Target, x: Value) -> Value:
     if x.type is ElementType.STRING:
         x = ir.op.Not(ir.op.Equal(x, ""))
-    found = ir.NonZero(x, output_type="i64", out=ElementType.INT64)
+    found = ir.NonZero(x, output_type="i64", out=_INT64)
     return ir.Slice(found, [0], [0], [1]) if x.fact.shape == () else found  # IR gives a scalar one axis.
 
 
 @lowers("Unique")
 def unique(ir: Target, x: Value, *, axis: int | None, sorted: int) -> Sequence[Value]:
+    """The CPU device errs on any axis but the first, and when it is not to sort. So that is done here."""
     if x.type is ElementType.STRING:
         raise Unsupported("IR cannot sort strings")
-    operands = [x] if axis is None else [x, ir.op.constant(normal_axis(axis, x.rank))]
-    facts = [ir.node.outputs[0].fact, *(Fact(ElementType.INT64, unknown_shape(1)) for _ in range(3))]
+    op = ir.op
+    x, axis = (op.Reshape(x, [-1]), 0) if axis is None else (x, normal_axis(axis, x.rank))
+    perm = [axis, *(k for k in range(x.rank) if k != axis)]
+    x = op.Transpose(x, perm=perm)
+    count = unknown_shape(1)
+    facts = [Fact(x.type, count + x.shape[1:]), *(Fact(_INT64, s) for s in (count, x.shape[:1], count))]
+    operands = [x, op.constant(0)] if x.rank > 1 else [x]
     types = {"index_element_type": "i64", "count_element_type": "i64"}
-    return ir.many("Unique", facts, *operands, sorted=bool(sorted), **types)
+    values, firsts, inverse, counts = ir.many("Unique", facts, *operands, sorted=True, **types)
+    if not sorted:
+        firsts, order = op.many("TopK", 2, firsts, op.Shape(firsts), largest=0)
+        places = op.ScatterElements(order, order, op.Range(0, op.dim(order, 0), 1))
+        values, inverse, counts = (
+            op.Gather(values, order),
+            op.Gather(places, inverse),
+            op.Gather(counts, order),
+        )
+    return op.Transpose(values, perm=[perm.index(k) for k in range(x.rank)]), firsts, inverse, counts
 
 
 @lowers("RandomUniformLike")
