@@ -60,6 +60,8 @@ X = noise(3, 4, 5)
     ],
 )
 def test_slice(start, end, step):
+    check_op("Slice", X, ints(start), ints(end), ints(-1), ints(step), constant=range(1, 5))
+    end = np.clip(end, -99, 99)  # The CPU device keeps only the low 32 bits of an input.
     every_way("Slice", X, ints(start), ints(end), ints(-1), ints(step))
 
 

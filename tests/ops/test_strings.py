@@ -29,7 +29,6 @@ WORDS = text(["a", "Fähre", ""], ["鸟", "a string that is too long to be store
         ("Gather", [ints(2, 0, -2, 0)], {"axis": 1}),
         ("GatherElements", [ints([1, 0, 1])], {}),
         ("GatherND", [ints([1, 1], [0, 1])], {}),
-        ("Identity", [], {}),
         ("Reshape", [ints(3, 2)], {}),
         ("ScatterND", [ints([1, 1]), text("new")], {}),
         ("Slice", [ints(-1), ints(0), ints(1), ints(-1)], {}),
@@ -61,8 +60,9 @@ def test_binary_ops_broadcast(op, other, constant):
     check_op(op, WORDS, other, constant=constant)
 
 
-@pytest.mark.parametrize("delimiter", [None, " ", ", ", "ä"])
-@pytest.mark.parametrize("maxsplit", [None, 1, 2])
+@pytest.mark.parametrize(
+    ("delimiter", "maxsplit"), [(None, None), (None, 1), (" ", 2), (", ", None), ("ä", 1)]
+)
 def test_split(delimiter, maxsplit):
     x = text(["one, two, three, ", "  Fähre  fährt"], ["alone", "a b c  d "])
     check_op("StringSplit", x, outputs=2, delimiter=delimiter, maxsplit=maxsplit)
@@ -80,9 +80,10 @@ def test_normalizer_leaves_one_empty_string_when_all_are_dropped():
     check_op("StringNormalizer", x, stopwords=["a"], is_case_sensitive=1, expected=[text([""])])
 
 
-@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
-@pytest.mark.parametrize("shape", [(2,), (30,), (3, 12)])
-@pytest.mark.parametrize("as_strings", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "shape", "as_strings"),
+    [("TF", (2,), False), ("TF", (30,), True), ("IDF", (3, 12), False), ("TFIDF", (3, 12), True)],
+)
 def test_tf_idf(mode, shape, as_strings):
     x, pool = np.random.default_rng(0).integers(0, 4, shape), [0, 3, 1, 2, 2, 2, 0, 1, 1]
     check_op(

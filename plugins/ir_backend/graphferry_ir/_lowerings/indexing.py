@@ -1,7 +1,9 @@
 """Ops that read and write elements by position, pad, and draw random numbers."""
 
 import struct
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
@@ -45,9 +47,10 @@ def _fits(amount: Dim, size: Dim, mode: str) -> bool:
 @lowers("GatherElements")
 def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
     axis = normal_axis(axis, refuse_strings(x).rank)
-    others = [k for k in range(x.rank) if k != axis and x.shape[k] != indices.shape[k]]
-    if others:  # ONNX lets the indices be the smaller on any axis.
-        x = ir.op.Slice(x, [0] * len(others), ir.op.Gather(ir.op.Shape(indices), others), others)
+    for k in range(x.rank):
+        # ONNX lets the indices be the smaller on any axis. The runtime would optimise a Slice away.
+        if k != axis and x.shape[k] != indices.shape[k]:
+            x = ir.op.Gather(x, ir.op.Range(0, ir.op.dim(indices, k), 1), axis=k)
     return ir.GatherElements(x, indices, axis=axis)
 
 
@@ -113,14 +116,20 @@ def unique(ir: Target, x: Value, *, axis: int | None, sorted: int) -> Sequence[V
 def random_uniform(
     ir: Target, x: Value, *, dtype: int | None, low: float, high: float, seed: float | None
 ) -> Value:
-    """The runtime takes two seeds of 0 as none."""
     op, type = ir.op, ElementType(dtype) if dtype else x.type
     if not type.is_float:
         raise Unsupported(f"it cannot draw {type} numbers")
-    if low >= high:  # Which the runtime rejects.
-        return op.Add(op.Mul(op.RandomUniformLike(x, dtype=dtype, seed=seed), high - low), low)
-    bits = 0 if seed is None else int.from_bytes(struct.pack("<f", seed), "little")
-    limits = op.constant(low, type), op.constant(high, type)
-    return ir.RandomUniform(
-        op.Shape(x), *limits, output_type=type, global_seed=int(seed is not None), op_seed=bits
-    )
+
+    def draw(global_seed: int, op_seed: int) -> Value:
+        seeds: dict[str, Any] = {"global_seed": global_seed, "op_seed": op_seed}
+        fact = Fact(ElementType.FLOAT, x.fact.shape)
+        return ir.RandomUniform(op.Shape(x), 0.0, 1.0, output_type="f32", out=fact, **seeds)
+
+    if seed is None:
+        # With seeds of 0 the runtime goes by the clock, so that all nodes draw the same numbers. Adding
+        # a stream of this node's own, modulo 1, makes them independent.
+        total = op.Add(draw(0, 0), draw(2, zlib.crc32(ir.node.name.encode(errors="replace"))))
+        unit = op.Sub(total, op.Floor(total))
+    else:
+        unit = draw(1, int.from_bytes(struct.pack("<f", seed), "little"))
+    return op.cast(unit if (low, high) == (0, 1) else op.Add(op.Mul(unit, high - low), low), type)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Value
+from graphferry.graph import ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
 from graphferry_ir._lowerings._text import refuse_strings
 
@@ -88,6 +88,10 @@ def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
 
 @lowers("Expand")
 def expand(ir: Target, x: Value, shape: Value) -> Value:
+    if x.fact.shape is not None and 0 in (sizes := shape.ints() or shape.fact.dims or ()):
+        # The runtime would keep an axis of size 1 that should become empty.
+        empty = [axis for axis in range(-min(x.rank, len(sizes)), 0) if sizes[axis] == 0]
+        x = ir.op.Slice(x, [0] * len(empty), [0] * len(empty), empty) if empty else x
     return ir.Broadcast(refuse_strings(x), shape, mode="bidirectional")
 
 
@@ -109,4 +113,16 @@ def blocks(ir: Target, x: Value, *, blocksize: int, mode: str) -> Value:
 def range_(ir: Target, start: Value, limit: Value, delta: Value) -> Value:
     if start.type.is_float and start.type.bits < 32:
         raise Unsupported("the runtime would count in half precision")
-    return ir.Range(*(ir.op.Reshape(x, []) for x in (start, limit, delta)), output_type=start.type)
+    op = ir.op
+    start, limit, delta = (op.Reshape(x, []) for x in (start, limit, delta))
+    if not _heads_for_limit(start, limit, delta):  # The runtime would count the distance all the same.
+        limit = op.Where(op.Greater(delta, 0), op.Max(limit, start), op.Min(limit, start))
+    return ir.Range(start, limit, delta, output_type=start.type)
+
+
+def _heads_for_limit(*operands: Value) -> bool:
+    known = [x.fact.dims or x.ints() for x in operands] if operands[0].type.is_integer else []
+    if not known or not all(known):
+        return False
+    start, limit, delta = (dims[0] for dims in known if dims)
+    return bounds((limit - start) * delta)[0] >= 0

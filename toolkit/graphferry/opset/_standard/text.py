@@ -66,14 +66,15 @@ def tf_idf(
     result, seen = op.ConstantOfShape(op.dims(op.Shape(x, end=-1), max(ngram_indexes) + 1)), 0
     for length, (start, end) in enumerate(itertools.pairwise([*ngram_counts, len(pool)]), 1):
         grams = numbers[start:end].reshape(-1, length)
-        columns, seen = ngram_indexes[seen : seen + len(grams)], seen + len(grams)
+        own, seen = slice(seen, seen + len(grams)), seen + len(grams)
         if len(grams) and min_gram_length <= length <= max_gram_length:
             counts = op.Sum(*_counts(op, is_word, grams, max_skip_count if length > 1 else 0))
-            places = op.Expand(op.dims(columns), op.Shape(counts))
-            result = op.ScatterElements(result, places, counts, axis=-1, reduction="add")
-    if mode == "IDF":
-        result = op.Min(result, 1.0)
-    return op.Mul(result, weights) if weights and mode != "TF" else result
+            scores = op.Min(counts, 1.0) if mode == "IDF" else counts
+            if weights and mode != "TF":
+                scores = op.Mul(scores, weights[own])
+            places = op.Expand(op.dims(ngram_indexes[own]), op.Shape(counts))
+            result = op.ScatterElements(result, places, scores, axis=-1, reduction="add")
+    return result
 
 
 def _counts(op: Builder, is_word: Value, grams: Array, most_skipped: int) -> Iterator[Value]:

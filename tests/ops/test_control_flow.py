@@ -1,0 +1,197 @@
+"""If, Loop and Scan."""
+
+import numpy as np
+import pytest
+
+import graphferry
+from graphferry.errors import InvalidModelError
+from support import check, layer_types, noise, parse
+
+X = noise(3, 4)
+
+
+def ints(*items):
+    return np.array(items, np.int64)
+
+
+def convert(model, tmp_path):
+    """The warnings, and the types of the layers."""
+    return graphferry.convert(model, tmp_path / "m.xml").warnings, layer_types(tmp_path / "m.xml")
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches_return_captures_constants_and_other_sizes(flag):
+    model = parse(
+        """g (float[N, 4] x, bool[1] c) => (float[] a, float[] b, float[] d) {
+            a, b, d = If(c) <
+                then_branch = t () => (float[] p, float[] q, float[] r) {
+                    p = Identity(x)  q = Identity(x)  r = Identity(w) },
+                else_branch = e () => (float[] p, float[] q, float[] r) {
+                    p = Concat<axis=0>(x, w)  q = Neg(w)  r = Mul(x, w) }>
+        }""",
+        w=noise(1, 4),
+    )
+    check(model, {"x": X, "c": np.array([flag])})
+
+
+@pytest.mark.parametrize("count", [-1, 0, 1, 4])
+def test_nested_bodies_capture_from_every_level(count):
+    model = parse(
+        """g (float[3, 4] x, int64 n) => (float[3, 4] y) {
+            y = Loop(n, "", x) <body = outer (int64 i, bool c, float[3, 4] a) => (bool go, float[3, 4] b) {
+                go = Identity(c)
+                half = Mul(a, w)
+                b = Loop(i, "", a) <body = inner (int64 j, bool d, float[3, 4] e) => (bool on, float[3, 4] f) {
+                    on = Identity(d)
+                    late = Greater(j, zero)
+                    f = If(late) <then_branch = t () => (float[3, 4] p) { p = Add(e, half) },
+                                  else_branch = u () => (float[3, 4] q) { q = Sub(e, x) }>
+                }>
+            }>
+        }""",
+        w=np.float32(0.5),
+        zero=np.int64(0),
+    )
+    check(model, {"x": X, "n": np.int64(count)})
+
+
+@pytest.mark.parametrize("limit", ['""', "n"])
+@pytest.mark.parametrize("start", [True, False])
+def test_a_loop_stops_on_its_condition_and_stacks_rows(limit, start):
+    model = parse(
+        f"""g (float[4] x, bool first) => (float[4] y, float[M, 4] rows, int64[M] counts) {{
+            y, rows, counts = Loop({limit}, first, x) <
+                body = b (int64 i, bool c, float[4] a) => (bool go, float[4] twice, float[4] row, int64 k) {{
+                    twice = Add(a, a)
+                    top = ReduceMax<keepdims=0>(twice)
+                    small = Less(top, most)
+                    go = And(c, small)
+                    row = Identity(a)
+                    k = Identity(i)
+                }}>
+        }}""",
+        n=np.int64(2**63 - 1),
+        most=np.float32(20),
+    )
+    check(model, {"x": np.float32([1, -2, 0, 0.5]), "first": np.array(start)})
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_carried_values_grow_and_swap(count, is_constant):
+    n = {"n": np.int64(count)}
+    model = parse(
+        f"""g (float[3, 4] x, float[1, 4] z {"" if is_constant else ", int64 n"}) => (float[] a, float[] b) {{
+            a, b = Loop(n, "", x, z) <
+                body = b (int64 i, bool c, float[] p, float[] q) => (bool go, float[] r, float[] s) {{
+                    go = Identity(c)  r = Concat<axis=0>(q, p)  s = Identity(p) }}>
+        }}""",
+        **(n if is_constant else {}),
+    )
+    check(model, {"x": X, "z": noise(1, 4)} | ({} if is_constant else n))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "",
+        "scan_input_directions=[1, 0], scan_output_directions=[0, 1],",
+        "scan_input_axes=[-1, 1], scan_output_axes=[1, -1],",
+    ],
+)
+def test_scan(attributes):
+    model = parse(
+        f"""g (float[4] h, float[T, 4] x, float[4, 4] y) => (float[] last, float[] a, float[] b) {{
+            last, a, b = Scan(h, x, y) <{attributes} num_scan_inputs=2,
+                body = b (float[4] s, float[4] p, float[4] q) => (float[4] t, float[4] u, float[4] v) {{
+                    m = Mul(s, p)  t = Add(m, q)  u = Add(t, h)  v = Neg(p) }}>
+        }}"""
+    )
+    check(model, {"h": noise(4), "x": noise(4, 4), "y": noise(4, 4, seed=1)})
+
+
+def squeezed_if_single(source, result, axis):
+    """What PyTorch exports for `squeeze(axis)` on a free axis."""
+    return f"""
+        {result}_s = Shape({source})
+        {result}_n = Gather({result}_s, {axis})
+        {result}_c = Equal({result}_n, one)
+        {result} = If({result}_c) <
+            then_branch = t () => (float[] p) {{ p = Squeeze({source}, {axis}) }},
+            else_branch = e () => (float[] q) {{ q = Identity({source}) }}>
+    """
+
+
+CONSTANTS = {"one": ints(1), "last": ints(-1), "first": ints(0), "flat": ints(-1)}
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1), (2, 3, 1), (1, 3, 2), (2, 3, 2)])
+def test_both_ranks_are_kept_until_they_meet(shape, tmp_path):
+    model = parse(
+        f"""g (float[A, 3, B] x) => (float[] y, float[] side) {{
+            {squeezed_if_single("x", "a", "last")}
+            side = Neg(x)
+            total = ReduceSum<keepdims=0>(side)
+            {squeezed_if_single("a", "b", "first")}
+            c = Softmax(b)
+            d = Add(c, total)
+            e = Reshape(d, flat)
+            y = Tanh(e)
+        }}""",
+        **CONSTANTS,
+    )
+    check(model, {"x": noise(*shape)})
+    warnings, layers = convert(model, tmp_path)
+    assert not warnings
+    assert layers.count("Tanh") == 1
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_squeeze_of_all_axes_with_a_free_one(rows):
+    model = parse(
+        "g (float[N, 1, 4] x) => (float[] y) { a = Squeeze(x) b = Softmax<axis=0>(a) y = Flatten(b) }"
+    )
+    check(model, {"x": noise(rows, 1, 4)})
+
+
+def test_a_rank_that_its_reader_cannot_take_is_left_out(tmp_path):
+    model = parse(
+        f"""g (float[1, 2, 6, T] x) => (float[] y) {{ {squeezed_if_single("x", "z", "last")} y = Conv(z, w) }}""",
+        w=noise(3, 2, 3),
+        **CONSTANTS,
+    )
+    check(model, {"x": noise(1, 2, 6, 1)})
+    (warning,), layers = convert(model, tmp_path)
+    assert "else_branch was left out" in warning
+    assert "If" not in layers
+
+
+def test_a_rank_that_stays_open_is_warned_of(tmp_path):
+    model = parse(
+        f"g (float[3, T] x) => (float[] y) {{ {squeezed_if_single('x', 'z', 'last')} y = Neg(z) }}",
+        **CONSTANTS,
+    )
+    (warning,), _ = convert(model, tmp_path)
+    assert "known only at run time" in warning
+    check(model, {"x": noise(3, 1)}, dims={"T": 1})
+
+
+BRANCHES = """g (float[3, 4] x, float[5, 4] z, bool c) => (float[] y) {{
+    y = If(c) <then_branch = t () => (float[] p) {{ p = {} }}, else_branch = e () => (float[] q) {{ q = {} }}>
+}}"""
+
+
+def test_a_branch_whose_shapes_cannot_work_is_left_out(tmp_path):
+    model = parse(BRANCHES.format("Add(x, z)", "Neg(x)"))
+    check(model, {"x": X, "z": noise(5, 4), "c": np.array(False)}, expected=[-X])
+    (warning,), _ = convert(model, tmp_path)
+    assert "then_branch was left out" in warning
+
+
+@pytest.mark.parametrize(
+    ("then", "otherwise", "reason"),
+    [("Add(x, z)", "Sub(z, x)", "do not match"), ("Add(x, c)", "Neg(x)", "type mismatch")],
+)
+def test_malformed_branches_are_refused(then, otherwise, reason, tmp_path):
+    with pytest.raises(InvalidModelError, match=reason):
+        convert(parse(BRANCHES.format(then, otherwise)), tmp_path)
