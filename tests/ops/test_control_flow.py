@@ -41,7 +41,7 @@ def test_nested_bodies_capture_from_every_level(count):
             y = Loop(n, "", x) <body = outer (int64 i, bool c, float[3, 4] a) => (bool go, float[3, 4] b) {
                 go = Identity(c)
                 half = Mul(a, w)
-                b = Loop(i, "", a) <body = inner (int64 j, bool d, float[3, 4] e) => (bool on, float[3, 4] f) {
+                b = Loop(i, "", a) <body = inner (int64 j, bool d, float[] e) => (bool on, float[] f) {
                     on = Identity(d)
                     late = Greater(j, zero)
                     f = If(late) <then_branch = t () => (float[3, 4] p) { p = Add(e, half) },
@@ -55,7 +55,7 @@ def test_nested_bodies_capture_from_every_level(count):
     check(model, {"x": X, "n": np.int64(count)})
 
 
-@pytest.mark.parametrize("limit", ['""', "n"])
+@pytest.mark.parametrize("limit", ['""', "n", "huge", "three"])
 @pytest.mark.parametrize("start", [True, False])
 def test_a_loop_stops_on_its_condition_and_stacks_rows(limit, start):
     model = parse(
@@ -71,6 +71,8 @@ def test_a_loop_stops_on_its_condition_and_stacks_rows(limit, start):
                 }}>
         }}""",
         n=np.int64(2**63 - 1),
+        huge=np.int64(2**30),
+        three=np.int64(3),
         most=np.float32(20),
     )
     check(model, {"x": np.float32([1, -2, 0, 0.5]), "first": np.array(start)})
@@ -89,6 +91,24 @@ def test_carried_values_grow_and_swap(count, is_constant):
         **(n if is_constant else {}),
     )
     check(model, {"x": X, "z": noise(1, 4)} | ({} if is_constant else n))
+
+
+@pytest.mark.parametrize(("count", "start"), [(0, True), (3, False), (3, True)])
+@pytest.mark.parametrize("constant", ["", "n", "first"])
+def test_values_that_a_body_only_overwrites_survive_no_iterations(count, start, constant):
+    control = {"n": np.int64(count), "first": np.array(start)}
+    weights = {constant: control.pop(constant)} if constant else {}
+    declared = ", ".join(f"{'int64' if name == 'n' else 'bool'} {name}" for name in control)
+    model = parse(
+        f"""g (float[3, 4] x, float[4] z, {declared}) => (float[] a, float[] b, float[] rows) {{
+            a, b, rows = Loop(n, first, z, z) <body = b (int64 i, bool c, float[4] p, float[4] q)
+                => (bool go, float[4] r, float[4] s, float[4] t) {{
+                    go = Identity(c)  r = Gather(x, i)  s = Identity(w)  t = Neg(r) }}>
+        }}""",
+        w=noise(4, seed=1),
+        **weights,
+    )
+    check(model, {"x": X, "z": noise(4)} | control)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +176,9 @@ def test_squeeze_of_all_axes_with_a_free_one(rows):
 
 def test_a_rank_that_its_reader_cannot_take_is_left_out(tmp_path):
     model = parse(
-        f"""g (float[1, 2, 6, T] x) => (float[] y) {{ {squeezed_if_single("x", "z", "last")} y = Conv(z, w) }}""",
+        f"""g (float[1, 2, 6, T] x) => (float[] y) {{
+            {squeezed_if_single("x", "z", "last")}  y = Conv(z, w)
+        }}""",
         w=noise(3, 2, 3),
         **CONSTANTS,
     )

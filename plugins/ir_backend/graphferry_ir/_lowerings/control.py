@@ -10,8 +10,14 @@ from graphferry_ir._lowerings.movement import RANK_VARIES
 
 lowers = Lowerings()
 
+_VIEWS = frozenset(
+    "Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split()
+)
 
-def _emit(ir: Target, op_type: str, *operands: Value | None, **attributes: Any) -> Sequence[Value]:
+
+def _emit(
+    ir: Target, op_type: str, captures: int, *operands: Value | None, **attributes: Any
+) -> Sequence[Value]:
     source = ir.node
     for value in source.outputs:
         if value.fact.kind != "tensor":
@@ -20,7 +26,7 @@ def _emit(ir: Target, op_type: str, *operands: Value | None, **attributes: Any) 
             ir.op.warn(RANK_VARIES)
     results = ir.many(op_type, [value.fact for value in source.outputs], *operands, **attributes)
     assert results[0].node is not None
-    results[0].node.captures = source.captures
+    results[0].node.captures = captures
     return results
 
 
@@ -28,21 +34,42 @@ def _emit(ir: Target, op_type: str, *operands: Value | None, **attributes: Any) 
 def if_(
     ir: Target, condition: Value, *captured: Value, then_branch: Graph, else_branch: Graph
 ) -> Sequence[Value]:
-    return _emit(
-        ir, "If", ir.op.Reshape(condition, []), *captured, then_branch=then_branch, else_branch=else_branch
-    )
+    operands = ir.op.Reshape(condition, []), *captured
+    return _emit(ir, "If", len(captured), *operands, then_branch=then_branch, else_branch=else_branch)
 
 
 @lowers("Loop")
 def loop(
     ir: Target, count: Value | None, condition: Value | None, *operands: Value, body: Graph
 ) -> Sequence[Value]:
-    op, carried = ir.op, len(operands) - ir.node.captures
-    count = op.constant(-1) if count is None else op.Max(op.Reshape(op.cast(count, ElementType.INT64), []), 0)
-    condition = op.constant(True) if condition is None else op.Reshape(condition, [])
-    body = body.copy()
-    _adapt(op.within(body), carried)
-    return _emit(ir, "Loop", count, condition, *operands, body=body, carried=carried)
+    op, captures = ir.op, ir.node.captures
+    carried = len(operands) - captures
+    count = None if count is None or _is_endless(count) else op.Reshape(op.cast(count, ElementType.INT64), [])
+    runs = op.constant(True) if condition is None else op.Reshape(condition, [])
+    if count is not None:
+        runs = op.And(runs, op.Greater(count, 0))
+    if runs.ints() == (0,):
+        raise Unsupported("the runtime gives a loop that never runs the wrong shapes")
+    inner = op.within(body := body.copy())
+    _adapt(inner, carried)
+    if count is None:
+        control = op.constant(-1), runs
+    elif body.outputs[0].ints() == (1,):
+        control = count if runs.ints() else op.Where(runs, count, 0), op.constant(True)
+    else:  # The runtime sets memory aside for as many rows as the count allows.
+        is_short = inner.Less(inner.Add(body.inputs[0], 1), body.add_input("", count.fact))
+        body.set_outputs([inner.And(body.outputs[0], is_short), *body.outputs[1:]])
+        control, operands, captures = (op.constant(-1), runs), (*operands, count), captures + 1
+    results = list(_emit(ir, "Loop", captures, *control, *operands, body=body, carried=carried))
+    for k in range(0 if runs.ints() else carried):
+        if not body.inputs[1 + k].is_used:  # The runtime drops such a value, and with it the first one.
+            results[k] = _either(op, runs, results[k], operands[k])
+    return results
+
+
+def _is_endless(count: Value) -> bool:
+    """Exporters write a while loop with the greatest count there is."""
+    return max(count.ints() or [0]) >= 2**31 - 1
 
 
 def _adapt(op: Builder, carried: int) -> None:
@@ -51,5 +78,27 @@ def _adapt(op: Builder, carried: int) -> None:
     condition = body.inputs.pop(1)
     first = Builder(body, None, next(iter(body), None))
     replace_value(condition, first.constant([True] if condition.fact.shape else True))
-    rows = [op.Unsqueeze(row, [0]) for row in body.outputs[1 + carried :]]
-    body.set_outputs([*body.outputs[: 1 + carried], *rows])
+    iteration, *state = body.inputs[: 1 + carried]
+    go_on, *results = body.outputs
+    for k, value in enumerate(results):
+        if k >= carried:
+            results[k] = op.Unsqueeze(value, [0])
+        elif (source := _viewed(value)) in state and source is not state[k]:
+            # The runtime hands values on one by one, and would overwrite this one first. A Select that
+            # it cannot foresee is a copy that it does not optimise away.
+            results[k] = op.Where(op.GreaterOrEqual(op.Reshape(iteration, []), 0), value, value)
+    body.set_outputs([go_on, *results])
+
+
+def _viewed(value: Value) -> Value:
+    """The value whose memory the runtime may use for this one."""
+    while value.node and value.node.op in _VIEWS and value.node.inputs[0]:
+        value = value.node.inputs[0]
+    return value
+
+
+def _either(op: Builder, condition: Value, *choices: Value) -> Value:
+    branches: dict[str, Any] = {"then_branch": Graph(), "else_branch": Graph()}
+    for k, branch in enumerate(branches.values()):
+        branch.set_outputs([[branch.add_input("", value.fact) for value in choices][k]])
+    return op.call("If", condition, *choices, captures=len(choices), **branches)

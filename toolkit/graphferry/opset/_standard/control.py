@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from graphferry.errors import Unsupported
 from graphferry.graph import Graph, Value
 from graphferry.graph._rewrite import inline
 from graphferry.opset import Builder, OpRules, normal_axis
@@ -38,6 +41,20 @@ def move_first_axis(op: Builder, x: Value, axis: int) -> Value:
 
 def _reverse(op: Builder, x: Value, axis: int) -> Value:
     return op.Slice(x, [-1], [-(2**63)], [axis], [-1])
+
+
+@rules.decomposes("Loop")
+def loop_that_never_runs(
+    op: Builder, count: Value | None, condition: Value | None, *operands: Value, body: Graph
+) -> list[Value]:
+    if not any(limit and max(limit.ints() or [1]) <= 0 for limit in (count, condition)):
+        raise Unsupported
+    initial = split_captures(op, operands)[0]
+    rows = [
+        np.empty([0, *(dim if isinstance(dim, int) else 0 for dim in row.shape)], row.type.dtype)
+        for row in body.outputs[1 + len(initial) :]
+    ]
+    return [*initial, *map(op.constant, rows)]
 
 
 @rules.decomposes("Scan")
