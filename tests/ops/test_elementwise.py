@@ -165,3 +165,18 @@ def test_infinity_is_recognised_in_types_that_the_cpu_device_widens_or_narrows(t
     check(
         model, {"x": floats(-INF, INF, -1e38, NAN)}, expected=[np.bool_([1, 0, 0, 0]), np.bool_([1, 1, 0, 0])]
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "small = Less(x, zero)  y = Where(small, most, i)",
+        "small = Less(x, zero)  large = Not(small)  y = Where(large, i, most)",
+        "y = Clip(i, least, most)",
+        "low = Max(i, least)  y = Min(low, most)",
+    ],
+)
+def test_large_integers_pass_through_unchanged(body):
+    limits = {"zero": np.float32(0), "least": np.int32(-(2**24) - 1), "most": np.int32(2**31 - 1)}
+    model = parse(f"g (float[n] x, int32[n] i) => (y) {{ {body} }}", **limits)
+    check(model, {"x": noise(99), "i": spread(np.int32, 99)})

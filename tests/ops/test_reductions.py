@@ -60,6 +60,8 @@ def test_infinity_is_told_from_the_last_finite_number(kind, sign):
         ("Min", "f", INF),
         ("Max", "?", False),
         ("Min", "?", True),
+        ("Max", "i", -(2**31)),
+        ("Min", "i", 2**31 - 1),
         ("Prod", "f", 1),
         ("LogSumExp", "f", -INF),
     ],
@@ -141,3 +143,11 @@ def test_a_sort_too_long_to_keep_ties_in_order_gives_a_warning():
 def test_a_sum_of_integers_is_exact(rows):
     x = np.random.default_rng(0).integers(0, 10000, (rows, 2, 500), np.int32)
     check_op("ReduceSum", x, ints(0, 2), constant=[1], keepdims=0, expected=[x.sum((0, 2), np.int32)])
+
+
+@pytest.mark.parametrize("kind", ["Max", "Min"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_extremes_of_large_integers_are_exact(kind, rows):
+    x = np.random.default_rng(0).integers(-(2**31), 2**31, (rows, 4, 2), np.int32)
+    x[:, 0], x[:, 1] = 2**31 - 1, -(2**31)
+    check_op(f"Reduce{kind}", x, ints(0, 2), constant=[1], keepdims=0)

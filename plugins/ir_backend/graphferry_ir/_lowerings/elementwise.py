@@ -6,7 +6,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._integers import outgrows_floats, warn_of_wide_constants
+from graphferry_ir._lowerings._integers import outgrows_floats, unfused, warn_of_wide_constants
 
 lowers = Lowerings()
 
@@ -146,7 +146,15 @@ def where(ir: Target, condition: Value, a: Value, b: Value) -> Value:
     if a.fact.type is ElementType.STRING:
         raise Unsupported("IR does not compute with strings")
     warn_of_wide_constants(ir, a, b, sentinels=True)
+    if a.fact.type and outgrows_floats(a, b) and _may_compare_floats(condition):
+        # Fused with such a comparison, the integers would pass through float32.
+        condition = ir.op.Greater(unfused(ir, ir.op.Cast(condition, to=ElementType.INT32)), 0)
     return ir.Select(condition, a, b, auto_broadcast="numpy")
+
+
+def _may_compare_floats(condition: Value) -> bool:
+    sources = condition.node.inputs if condition.node and condition.fact.dims is None else ()
+    return any(x and x.fact.type and not x.fact.type.is_integer for x in sources)
 
 
 @lowers("Round")

@@ -1,9 +1,11 @@
 """Ops that reduce, normalise or accumulate along axes."""
 
+import numpy as np
+
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._integers import is_shape
+from graphferry_ir._lowerings._integers import is_shape, unfused
 
 lowers = Lowerings()
 
@@ -33,10 +35,11 @@ def reduce(
         return ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
 
     if x.type.is_integer and not is_shape(x):
-        if op_type == "ReduceSum" and x.fact.shape is not None and (known := axes.ints()):
-            return _exact_sum(ir, x, known, keepdims)
-        # The CPU device miscomputes what it fuses into a reduction of integers, and it cannot fuse an Or.
-        return op.BitwiseOr(reduced(x), 0)
+        if op_type != "ReduceProd" and x.type.bits >= 32 and x.fact.shape and (known := axes.ints()):
+            return _exactly(ir, x, known, keepdims)
+        return unfused(
+            ir, reduced(x)
+        )  # The CPU device miscomputes what it fuses into a reduction of integers.
     if x.type.is_float and op_type in _EXTREMES and _may_need_infinity(ir, x):
         # The CPU device starts from the last finite number, not from infinity. Doubled, that overflows.
         halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)
@@ -44,12 +47,18 @@ def reduce(
     return reduced(x)
 
 
-def _exact_sum(ir: Target, x: Value, axes: tuple[int, ...], keepdims: int) -> Value:
-    """The CPU device reduces integers as float32, but accumulates them as they are."""
-    op = ir.op
+def _exactly(ir: Target, x: Value, axes: tuple[int, ...], keepdims: int) -> Value:
+    """The CPU device reduces integers as float32, but accumulates and sorts them as they are."""
+    op, op_type, limits = ir.op, ir.node.op_type, np.iinfo(x.type.dtype)
+    neutral = {"ReduceSum": 0, "ReduceMax": limits.min, "ReduceMin": limits.max}[op_type]
     for axis in axes:
-        led = x if bounds(x.shape[axis])[0] else op.Pad(x, [1, 0], None, [axis])
-        x = op.Gather(op.CumSum(led, axis), [-1], axis=axis)
+        if not bounds(x.shape[axis])[0]:
+            one_row = op.dims(op.Shape(x, end=axis), 1, op.Shape(x, start=axis + 1))
+            x = op.Concat(x, op.Expand(ir.scalar(neutral, like=x), one_row), axis=axis)
+        if op_type == "ReduceSum":
+            x = op.Gather(op.CumSum(x, axis), [-1], axis=axis)
+        else:
+            x, _ = op.many("TopK", 2, x, [1], axis=axis, largest=int(op_type == "ReduceMax"))
     return x if keepdims else op.Squeeze(x, axes)
 
 
