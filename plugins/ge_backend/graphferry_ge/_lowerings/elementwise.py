@@ -1,4 +1,4 @@
-"""Ops that work element by element: arithmetic, activations, casts and random numbers."""
+"""Ops that work element by element: arithmetic, activations and random numbers."""
 
 import functools
 import struct
@@ -8,12 +8,10 @@ from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import broadcast, size_of
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 from graphferry_ge._vocabulary import TWINS
-from graphferry_ge.opdesc._descs import TYPE_CODES
 
 lowers = GeLowerings()
 
 _FOLDS = {"Max": "Maximum", "Min": "Minimum", "Sum": "Add"}
-_CASTABLE = frozenset(t for t in ElementType if t <= ElementType.BFLOAT16 and t is not ElementType.STRING)
 
 
 @lowers(*TWINS)
@@ -113,22 +111,6 @@ def gelu(ge: Ge, x: Value, *, approximate: str) -> Value:
     if approximate not in ("none", "tanh") or x.type is ElementType.DOUBLE:
         raise Unsupported(f"GeluV2 has no {approximate=} for {x.type}")
     return ge.GeluV2(x, approximate=approximate)
-
-
-@lowers("Cast")
-def cast(ge: Ge, x: Value, *, to: int) -> Value:
-    target = ElementType(to)
-    if x.type not in _CASTABLE or target not in _CASTABLE:
-        raise Unsupported(f"GE has no cast from {x.type} to {target}")
-    return ge.Cast(x, dst_type=TYPE_CODES[target])
-
-
-@lowers("BitCast")
-def bit_cast(ge: Ge, x: Value, *, to: int) -> Value:
-    target = ElementType(to)
-    if not {x.type, target} <= _CASTABLE - {ElementType.BFLOAT16} or x.type.bits != target.bits:
-        raise Unsupported(f"GE cannot read {x.type} as {target}")
-    return ge.Bitcast(x, type=target)
 
 
 @lowers("RandomUniformLike")

@@ -33,12 +33,15 @@ def matmul(ge: Ge, a: Value, b: Value) -> Value:
 def gemm(
     ge: Ge, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Value:
-    """MatMulV2 transposes its own operands, so the weights are copied untouched."""
-    if not a.type.is_float or (a.rank, b.rank) != (2, 2):
-        raise Unsupported("MatMulV2 takes two matrices")
+    """GE's products transpose their own operands, so the weights are copied untouched."""
+    if not a.type.is_float or a.rank < 2 or b.rank != 2:
+        raise Unsupported("GE's products take no vectors, and scale only floats")
     op, c = ge.op, c if beta else None
     is_bias = c is not None and alpha == beta == 1 and c.fact.shape == (b.shape[not transB],)
-    product = ge.MatMulV2(a, b, c if is_bias else None, transpose_x1=transA, transpose_x2=transB)
+    if a.rank == 2:
+        product = ge.MatMulV2(a, b, c if is_bias else None, transpose_x1=transA, transpose_x2=transB)
+    else:
+        product = ge.BatchMatMulV2(a, b, c if is_bias else None, adj_x1=transA, adj_x2=transB)
     product = product if alpha == 1 else op.Mul(product, alpha)
     return product if c is None or is_bias else op.Add(product, c if beta == 1 else op.Mul(c, beta))
 

@@ -16,7 +16,7 @@ def _product(
 ) -> Value:
     if offset or a.type is ElementType.INT8:
         raise Unsupported("its quantized form is not supported")
-    if any(flips) and a.rank == b.rank == 2:
+    if any(flips) and a.rank >= b.rank == 2:
         return op.Gemm(a, b, bias, transA=int(flips[0]), transB=int(flips[1]))
     a, b = (
         op.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
