@@ -45,6 +45,13 @@ def test_quantize_rounds_ties_and_their_neighbours_exactly(scale, constant):
     check_op("QuantizeLinear", x, f32(scale), i8(3), constant=constant, expected=[expected])
 
 
+def test_rounding_a_quotient_outside_quantize_is_exact_too():
+    model = parse("g (float[n] a, float[n] b) => (float[n] y) { q = Div (a, b) y = Round (q) }")
+    a = f32([7.5, 20.5, -61.5, 102.5, 1, -1, 0, 5, 3e38, np.nan, 123456792])
+    b = f32([3, 41, 41, -41, 0, 0, 0, np.inf, 0.9, 1, 3])
+    check(model, {"a": a, "b": b}, rtol=2e-7, atol=0)
+
+
 @pytest.mark.parametrize(("shape", "attributes"), GRANULARITIES)
 @pytest.mark.parametrize("constant", [(), (1, 2), (0, 1, 2)])
 def test_dequantize(shape, attributes, constant):

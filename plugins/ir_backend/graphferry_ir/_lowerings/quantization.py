@@ -1,5 +1,6 @@
 """Quantization in the form from which the runtime makes int8 kernels."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -73,18 +74,25 @@ def dequantize(
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
 
 
-@lowers("graphferry.QuantizationSteps")
-def steps(ir: Target, x: Value, scale: Value) -> Value:
+@lowers("Round")
+def round_quotient(ir: Target, quotient: Value) -> Value:
     """The runtime turns Divide into a product with the reciprocal, which can move a quotient off a tie.
 
-    FloorMod really divides. It finds the multiples of half a step on either side of `x`; their mean
-    is a tie just when the quotient is one, and otherwise rounds as the quotient does.
+    FloorMod really divides. It finds the multiples of half the divisor on either side of the dividend;
+    their mean is a tie just when the quotient is one, and otherwise rounds as the quotient does.
     """
-    op, known = ir.op, scale.array()
-    if x.type.bits < 32 or (known is not None and np.all(np.frexp(known)[0] == 0.5)):
-        return op.Round(op.Div(x, scale))
-    half, limit = op.Mul(scale, 0.5), op.Mul(op.Abs(scale), 2**17)
-    x = op.Min(op.Max(x, op.Neg(limit)), limit)
-    below, above = (ir.FloorMod(v, half, auto_broadcast="numpy", out=x.fact) for v in (x, op.Neg(x)))
-    quarters = op.Round(op.Div(op.Add(op.Sub(x, below), op.Add(x, above)), half))
-    return op.Round(op.Mul(quarters, 0.25))
+    op, division = ir.op, quotient.node
+    if not division or division.op != "ir.Divide" or quotient.type is not ElementType.FLOAT:
+        raise Unsupported
+    x, scale = division.inputs
+    if scale and scale.fact.uniform and math.frexp(scale.fact.uniform)[0] == 0.5:
+        raise Unsupported  # A power of two has an exact reciprocal.
+
+    def rounded(y: Value) -> Value:
+        return ir.Round(y, mode="half_to_even", out=quotient.fact)
+
+    half = op.Mul(scale, 0.5)
+    below, above = (ir.FloorMod(y, half, auto_broadcast="numpy", out=quotient.fact) for y in (x, op.Neg(x)))
+    mean = op.Mul(rounded(op.Div(op.Add(op.Sub(x, below), op.Add(x, above)), half)), 0.25)
+    is_finite = op.Less(op.Abs(op.Sub(mean, quotient)), 0.5)
+    return rounded(op.Where(is_finite, mean, quotient))

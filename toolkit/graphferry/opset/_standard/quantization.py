@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Array, Dim, ElementType, Fact, Node, Value
+from graphferry.graph import Dim, ElementType, Fact, Node, Value
 from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
 from graphferry.opset._shapes import same_dim
 from graphferry.opset._standard.matmul import matmul_cost, matmul_facts
 
 rules = OpRules()
-
-STEPS = "graphferry.QuantizationSteps"
-"""Round(x / scale), which may saturate beyond 2**17. It is one op so that a backend can get ties right."""
 
 _FLOAT = ElementType.FLOAT
 _WHOLE = 2**24  # float32 holds every integer up to this.
@@ -88,28 +85,14 @@ def quantize(
     target = _quantized_type(zero_point, output_dtype)
     division = ElementType(precision) if precision else _FLOAT
     x, scale = op.cast(x, division), _spread(op, op.cast(scale, division), x, axis, block_size)
-    steps = op.cast(op.call(STEPS if target.is_integer else "Div", x, scale), _FLOAT)
+    steps = op.Div(x, scale)
+    steps = op.cast(op.Round(steps) if target.is_integer else steps, _FLOAT)
     if zero_point := _unless_zero(zero_point):
         steps = op.Add(steps, _spread(op, op.cast(zero_point, _FLOAT), x, axis, block_size))
     if not target.is_integer:
         return op.Cast(steps, to=target, saturate=saturate)
     low = 0 if target.is_unsigned else -(2 ** (target.bits - 1))
     return op.Cast(op.Clip(steps, low, low + 2**target.bits - 1), to=target)
-
-
-@rules.facts(STEPS)
-def steps_facts(x: Value, scale: Value) -> Fact:
-    return x.fact.without_value()
-
-
-@rules.evaluates(STEPS, elementwise=True)
-def evaluate_steps(x: Array, scale: Array) -> Array:
-    return np.asarray(np.rint(x / scale))
-
-
-@rules.decomposes(STEPS)
-def round_steps(op: Builder, x: Value, scale: Value) -> Value:
-    return op.Round(op.Div(x, scale))
 
 
 @rules.facts("DequantizeLinear")
