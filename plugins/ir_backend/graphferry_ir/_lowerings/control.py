@@ -61,10 +61,22 @@ def loop(
         body.set_outputs([inner.And(body.outputs[0], is_short), *body.outputs[1:]])
         control, operands, captures = (op.constant(-1), runs), (*operands, count), captures + 1
     results = list(_emit(ir, "Loop", captures, *control, *operands, body=body, carried=carried))
-    for k in range(0 if runs.ints() else carried):
-        if not body.inputs[1 + k].is_used:  # The runtime drops such a value, and with it the first one.
+    for k in range(0 if runs.ints() else len(results)):
+        if k >= carried:
+            results[k] = _with_free_dims(ir, results[k], operands)
+        elif not body.inputs[1 + k].is_used:  # The runtime drops such a value, and with it the first one.
             results[k] = _either(op, runs, results[k], operands[k])
     return results
+
+
+def _with_free_dims(ir: Target, rows: Value, operands: Sequence[Value]) -> Value:
+    """After no iterations the runtime makes every free dim 0, even one that an operand has."""
+    known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    free = [dim for dim in (rows.fact.shape or ())[1:] if not isinstance(dim, int)]
+    if not free or not all(dim in known for dim in free):
+        return rows
+    dims = (dim if isinstance(dim, int) else ir.op.dim(*known[dim]) for dim in rows.shape[1:])
+    return ir.Reshape(rows, ir.op.dims(ir.op.dim(rows, 0), *dims), special_zero=False, out=rows.fact)
 
 
 def _is_endless(count: Value) -> bool:

@@ -138,7 +138,7 @@ def _stack_rows(op: Builder, node: Node, k: int, initial: Value) -> list[Value] 
     item = append.inputs[1]
     if list(before._uses) != [append] or body.outputs.count(after) > 1 or not is_spelt(initial):
         return None
-    steady = {dim: (x, axis) for x in node.inputs if x for axis, dim in enumerate(x.fact.shape or ())}
+    steady = {dim for value in node.inputs if value for dim in value.fact.shape or ()}
     if not item or item.fact.shape is None or not all(isinstance(d, int) or d in steady for d in item.shape):
         return None
     body.set_outputs([*body.outputs[: 1 + k], *body.outputs[2 + k :], item])
@@ -146,9 +146,6 @@ def _stack_rows(op: Builder, node: Node, k: int, initial: Value) -> list[Value] 
     del body.inputs[2 + k]
     operands = [*node.inputs[: 2 + k], *node.inputs[3 + k : len(node.inputs) - node.captures]]
     *results, rows = like(op, node, len(node.outputs), operands)
-    if item.fact.static_shape is None:  # With no iterations, free dims would come out as 0.
-        dims = (dim if isinstance(dim, int) else op.dim(*steady[dim]) for dim in item.shape)
-        rows = op.Reshape(rows, op.dims(op.dim(rows, 0), *dims), allowzero=1)
     stack = Stack(rows) if items_of(initial) == [] else Stack.join(op, [Stack.of(op, initial), Stack(rows)])
     return [*results[:k], stack.sequence(op), *results[k:]]
 
