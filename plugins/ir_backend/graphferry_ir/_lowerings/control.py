@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Graph, Value, replace_value
 from graphferry.opset import Builder, Lowerings, Target
@@ -63,20 +65,20 @@ def loop(
     results = list(_emit(ir, "Loop", captures, *control, *operands, body=body, carried=carried))
     for k in range(0 if runs.ints() else len(results)):
         if k >= carried:
-            results[k] = _with_free_dims(ir, results[k], operands)
+            results[k] = _with_free_dims(op, runs, results[k], operands)
         elif not body.inputs[1 + k].is_used:  # The runtime drops such a value, and with it the first one.
             results[k] = _either(op, runs, results[k], operands[k])
     return results
 
 
-def _with_free_dims(ir: Target, rows: Value, operands: Sequence[Value]) -> Value:
+def _with_free_dims(op: Builder, runs: Value, rows: Value, operands: Sequence[Value]) -> Value:
     """After no iterations the runtime makes every free dim 0, even one that an operand has."""
     known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
     free = [dim for dim in (rows.fact.shape or ())[1:] if not isinstance(dim, int)]
     if not free or not all(dim in known for dim in free):
         return rows
-    dims = (dim if isinstance(dim, int) else ir.op.dim(*known[dim]) for dim in rows.shape[1:])
-    return ir.Reshape(rows, ir.op.dims(ir.op.dim(rows, 0), *dims), special_zero=False, out=rows.fact)
+    dims = (dim if isinstance(dim, int) else op.dim(*known[dim]) for dim in rows.shape[1:])
+    return _either(op, runs, rows, op.Expand(op.constant(np.zeros((), rows.type.dtype)), op.dims(0, *dims)))
 
 
 def _is_endless(count: Value) -> bool:
