@@ -56,7 +56,8 @@ def _run(path: Path, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[
                 )
             array = np.array(given[name := known.pop()], order="C")
             request.set_tensor(name, openvino.Tensor(array.astype(str) if array.dtype == object else array))
-        request.infer(share_outputs=True)
+        request.start_async()  # Unlike `infer`, this makes no copies of the outputs.
+        request.wait()
         return {name: _array(request.get_tensor(tensor_name(name))) for name in shown}
     except RuntimeError as error:
         raise InvalidModelError(_cause(error)) from error

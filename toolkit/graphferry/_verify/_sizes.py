@@ -25,6 +25,7 @@ _TRIES = (
     _Sizes(1, 16_000, 640, is_state=True),
     _Sizes(1, 1, 32),
     _Sizes(3, 3, 3),
+    _Sizes(1, 1, 1),
 )
 _PAST = 5
 _MAX_TOKENS = 512  # Attention takes memory in the square of this.
