@@ -56,7 +56,7 @@ def _exactly(ir: Target, x: Value, axes: tuple[int, ...], keepdims: int) -> Valu
             one_row = op.dims(op.Shape(x, end=axis), 1, op.Shape(x, start=axis + 1))
             x = op.Concat(x, op.Expand(ir.scalar(neutral, like=x), one_row), axis=axis)
         if op_type == "ReduceSum":
-            x = op.Gather(op.CumSum(x, axis), [-1], axis=axis)
+            x = op.Slice(op.CumSum(x, axis, reverse=1), [0], [1], [axis])
         else:
             x, _ = op.many("TopK", 2, x, [1], axis=axis, largest=int(op_type == "ReduceMax"))
     return x if keepdims else op.Squeeze(x, axes)
