@@ -69,8 +69,7 @@ def say(text: str) -> None:
 
 
 def human_size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if count < 1000:
-            break
-        count /= 1000 if unit != "GB" else 1
-    return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"
+    for unit, size in ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return "1 byte" if count == 1 else f"{count:.0f} bytes"
