@@ -3,11 +3,23 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 
 from graphferry.errors import InvalidModelError, UnsupportedModelError
-from support import TOOLKIT, assert_same, check, check_op, make_model, noise, run_converted, run_ir, run_onnx
+from support import (
+    TOOLKIT,
+    assert_same,
+    check,
+    check_op,
+    make_model,
+    noise,
+    parse,
+    run_converted,
+    run_ir,
+    run_onnx,
+)
 from support.quantized import codes, kernels, scales
 
 f32, u8, i8, i32 = np.float32, np.uint8, np.int8, np.int32
@@ -327,3 +339,52 @@ def test_what_is_not_honoured_is_refused():
     operands = [*nbits_operands(4, 64, None), np.arange(64, dtype=i32) % 4]
     with pytest.raises(UnsupportedModelError, match="g_idx"):
         check_ms("MatMulNBits", *operands, K=64, N=24, block_size=16, expected=[])
+
+
+def encoder_layer():
+    """Attention spelt out, with a padding mask, as exporters write it."""
+    return parse(
+        """g (int64[batch, seq] tokens, int64[batch, seq] mask) => (float[batch, seq, 8] y) {
+            embedded = Gather (table, tokens)
+            x = LayerNormalization (embedded, gamma, beta)
+            projected = MatMul (x, w)
+            split = Reshape (projected, by_head)
+            q = Transpose <perm = [0, 2, 1, 3]> (split)
+            k = Transpose <perm = [0, 2, 3, 1]> (split)
+            product = MatMul (q, k)
+            scores = Mul (product, half)
+            spread = Unsqueeze (mask, new_axes)
+            kept = Cast <to = 1> (spread)
+            hidden = Sub (one, kept)
+            bias = Mul (hidden, lowest)
+            biased = Add (scores, bias)
+            weights = Softmax (biased)
+            mixed = MatMul (weights, q)
+            turned = Transpose <perm = [0, 2, 1, 3]> (mixed)
+            merged = Reshape (turned, by_token)
+            shifted = Add (merged, beta)
+            y = Gelu (shifted)
+        }""",
+        table=noise(6, 8),
+        gamma=noise(8),
+        beta=noise(8, seed=1),
+        w=noise(8, 8) / 3,
+        by_head=[0, 0, 2, 4],
+        by_token=[0, 0, 8],
+        new_axes=[1, 2],
+        half=f32(0.5),
+        one=f32(1),
+        lowest=np.finfo(f32).min,
+    )
+
+
+def test_a_layer_before_and_after_onnxruntime_has_optimised_it(tmp_path):
+    feed = {"tokens": np.array([[3, 1, 4], [1, 5, 0]]), "mask": np.array([[1, 1, 1], [1, 1, 0]])}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    expected = onnxruntime.InferenceSession(encoder_layer().SerializeToString(), options).run(None, feed)
+    fused = onnx.load(tmp_path / "fused.onnx")
+    assert "com.microsoft" in {node.domain for node in fused.graph.node}
+    for model in encoder_layer(), fused:
+        check(model, feed, expected=expected)
