@@ -112,6 +112,10 @@ def test_pad_may_crop_more_than_there_is():
     every_way("Pad", ints(1, 2, 3), ints(-4, 2), np.int64(7), expected=[ints(7)])
 
 
+def test_pad_keeps_a_large_integer_fill():
+    every_way("Pad", ints(1, 2), ints(1, 1), np.int64(2**30 + 1))
+
+
 def test_center_crop_pad():
     every_way("CenterCropPad", X, ints(2, 7), axes=[-1, 1])
 

@@ -13,6 +13,7 @@ from graphferry_ir._lowerings._text import refuse_strings
 lowers = Lowerings()
 
 _INT64 = ElementType.INT64
+_INEXACT = 2**24 + 1
 _REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
@@ -25,6 +26,8 @@ def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: s
     amounts = pads.ints() or pads.fact.dims
     if mode == "constant":
         value = ir.scalar(0, like=x) if fill is None or fill.fact.shape == (0,) else op.Reshape(fill, [])
+        if x.type.is_integer and x.type.bits >= 32 and abs((value.ints() or [_INEXACT])[0]) >= _INEXACT:
+            raise Unsupported("the runtime would round the fill to a float32")
         if amounts and all(bounds(amount)[0] >= 0 for amount in amounts):
             return ir.Pad(x, before, after, value, pad_mode=mode)
         # The runtime dies when a negative pad is longer than its axis.
