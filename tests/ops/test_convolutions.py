@@ -22,7 +22,6 @@ route = both_routes("DeformConv")
 def test_conv(kernel, attributes):
     x, w = noise(2, 4, *(7, 8, 5)[: len(kernel)]), noise(8, 4 // attributes.get("group", 1), *kernel)
     check_layer("Conv", x, w, noise(8), **attributes)
-    check_op("Conv", x, w, **attributes)
 
 
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
@@ -51,7 +50,11 @@ def test_automatic_padding_allows_for_dilation(auto_pad):
 def test_conv_transpose(kernel, attributes):
     x, w = noise(2, 4, *(4, 5, 3)[: len(kernel)]), noise(4, 2, *kernel)
     check_layer("ConvTranspose", x, w, noise(2 * attributes.get("group", 1)), **attributes)
-    check_op("ConvTranspose", x, w, **attributes)
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_weights_may_be_inputs(op):
+    check_op(op, noise(2, 4, 5, 5), noise(4, 2, 3, 3), noise(4), group=2, strides=[2, 1])
 
 
 def test_output_padding_beyond_the_stride_holds_only_the_bias():

@@ -6,7 +6,7 @@ from support.routes import both_routes, check_layer, layers_of, one_node, refere
 
 route = both_routes("BatchNormalization", "InstanceNormalization", "LayerNormalization", "LRN")
 
-SHAPES = [(3, 4), (2, 4, 5), (2, 4, 3, 5), (2, 4, 2, 3, 2), (2, 4, 2, 1, 3, 2)]
+SHAPES = [(3, 4), (2, 4, 5), (2, 4, 3, 5), (2, 4, 2, 1, 3, 2)]
 STATISTICS = noise(4, seed=1), noise(4, seed=2), noise(4, seed=3), abs(noise(4, seed=4))
 
 

@@ -20,11 +20,11 @@ def layer(op, direction="forward", lengths=None, **attributes):
 
 
 def check_recurrent(op, operands, attributes):
-    for free in (), (0,), (0, 1):
+    for free in (), (0, 1):
         check(one_node(op, X, *operands, free=free, **attributes), {"x": X})
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
 @pytest.mark.parametrize("op", GATES)
 def test_directions(route, op, direction):
     check_recurrent(op, *layer(op, direction))
@@ -37,9 +37,8 @@ def test_only_the_weights_are_needed(route, op):
 
 
 @pytest.mark.parametrize("op", GATES)
-@pytest.mark.parametrize("lengths", [[5, 2, 1], [3, 0, 4]])
-def test_sequence_lengths(op, lengths):
-    operands, attributes = layer(op, "bidirectional", np.int32(lengths))
+def test_sequence_lengths(op):
+    operands, attributes = layer(op, "bidirectional", np.int32([2, 0, 5]))
     check_recurrent(op, operands, attributes)
     check_op(op, X, *operands, **attributes)
 

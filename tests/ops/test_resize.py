@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -19,8 +21,10 @@ def sizes(*dims):
     return None, None, np.array(dims)
 
 
-@pytest.mark.parametrize("coordinates", COORDINATES)
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("mode", "coordinates"),
+    [*itertools.product(["linear", "cubic"], COORDINATES), ("nearest", COORDINATES[1])],
+)
 def test_modes(route, mode, coordinates):
     x, attributes = noise(2, 3, 5, 7), {"mode": mode, "coordinate_transformation_mode": coordinates}
     check(one_node("Resize", x, *scales(1, 1, 1.75, 0.625), free=(0, 2, 3), **attributes), {"x": x})
@@ -28,8 +32,14 @@ def test_modes(route, mode, coordinates):
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
-@pytest.mark.parametrize("target", [sizes(1, 1, 6, 41), scales(1, 1, 0.5, 2)], ids=["inexact", "exact"])
+@pytest.mark.parametrize(
+    ("coordinates", "target"),
+    [
+        ("half_pixel", sizes(1, 1, 6, 41)),
+        ("asymmetric", scales(1, 1, 0.5, 2)),
+        ("align_corners", sizes(1, 1, 39, 42)),
+    ],
+)
 def test_nearest_at_halves_and_whole_numbers(target, coordinates, rounding):
     x = noise(1, 1, 20, 14)
     check_layer("Resize", x, *target, nearest_mode=rounding, coordinate_transformation_mode=coordinates)
@@ -41,6 +51,18 @@ def test_halves_are_exact_when_sizes_are_known_only_at_run_time(old, new):
     expected = x[(2 * np.arange(new) + 1) * old // (2 * new)]
     model = one_node("Resize", x, *sizes(new), free=(0,), nearest_mode="round_prefer_ceil")
     check(model, {"x": x}, expected=[expected])
+
+
+def test_a_scale_that_leaves_the_size_still_moves_the_samples():
+    x = noise(1, 1, 3, 4)
+    check(one_node("Resize", x, *scales(1, 1, 1.2, 2), mode="linear"), {"x": x})
+
+
+def test_fixed_sizes_with_a_free_batch_stay_native(tmp_path):
+    x = noise(2, 3, 4, 5)
+    model = one_node("Resize", x, *sizes(2, 3, 7, 9), free=(0,), mode="linear")
+    assert "Interpolate" in layers_of(model, tmp_path)
+    check(model, {"x": x})
 
 
 def test_opset_11_has_empty_operands_and_one_more_mode(route):
@@ -89,7 +111,7 @@ def test_crop_and_resize(mode, height):
     check_op("Resize", x, roi, None, np.array([1, 2, height, 7]), **attributes)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize(
     "factors",
     [

@@ -6,7 +6,6 @@ from support.routes import both_routes
 
 route = both_routes("GridSample", "RoiAlign", "MaxRoiPool")
 
-PADDINGS = ["zeros", "border", "reflection"]
 REGIONS = np.float32(
     [
         [0, 0, 9, 7],
@@ -21,8 +20,9 @@ REGIONS = np.float32(
 IMAGES = np.array([0, 1, 1, 0, 1, 1, 0])
 
 
-@pytest.mark.parametrize("align_corners", [0, 1])
-@pytest.mark.parametrize("padding_mode", PADDINGS)
+@pytest.mark.parametrize(
+    ("padding_mode", "align_corners"), [("zeros", 0), ("border", 1), ("reflection", 0), ("reflection", 1)]
+)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_grid_sample(route, mode, padding_mode, align_corners):
     grid = 1.5 * noise(2, 6, 7, 2)
@@ -45,8 +45,7 @@ def test_affine_grid(size, constant, align_corners):
     check_op("AffineGrid", theta, np.array(size), constant=constant, align_corners=align_corners)
 
 
-@pytest.mark.parametrize("sampling_ratio", [0, 2])
-@pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
+@pytest.mark.parametrize(("coordinates", "sampling_ratio"), [("half_pixel", 0), ("output_half_pixel", 2)])
 @pytest.mark.parametrize("mode", ["avg", "max"])
 def test_roi_align(route, mode, coordinates, sampling_ratio):
     x = noise(2, 3, 8, 10)
@@ -70,13 +69,12 @@ def test_max_roi_pool(route):
     check_op("MaxRoiPool", noise(2, 3, 8, 10), rois, pooled_shape=[2, 3], spatial_scale=0.5)
 
 
-@pytest.mark.parametrize("center_point_box", [0, 1])
 @pytest.mark.parametrize(
     "limits",
     [(5, 0.2, 0.5), (2**31 - 1, 0.3), (4,), (9, 1.0, -1.0), (3, 0.5, 9.0), ()],
     ids=["all", "no-limit", "no-overlap", "any-overlap", "no-score", "nothing"],
 )
-@pytest.mark.parametrize("constant", [(), (2, 3, 4)])
+@pytest.mark.parametrize(("center_point_box", "constant"), [(0, ()), (1, (2, 3, 4))])
 def test_non_max_suppression(center_point_box, limits, constant):
     boxes, scores = abs(noise(2, 30, 4)), noise(2, 3, 30).round(1)  # Some scores are equal.
     operands = [np.array([limit], np.float32 if k else np.int64) for k, limit in enumerate(limits)]

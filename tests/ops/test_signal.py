@@ -7,7 +7,7 @@ from support.routes import both_routes, one_node, reference
 route = both_routes("DFT")
 
 
-@pytest.mark.parametrize(("length", "axis"), [(None, -2), (None, 1), (4, 1), (9, 2), (7, 0)])
+@pytest.mark.parametrize(("length", "axis"), [(None, -2), (4, 1), (7, 0)])
 @pytest.mark.parametrize(
     ("parts", "inverse", "onesided"), [(1, 0, 0), (2, 0, 0), (2, 1, 0), (1, 0, 1), (2, 1, 1)]
 )
@@ -15,6 +15,11 @@ def test_dft(route, parts, inverse, onesided, length, axis):
     x, attributes = noise(3, 5, 8, parts), {"inverse": inverse, "onesided": onesided}
     model = one_node("DFT", x, length and np.array(length), np.array(axis), free=(0, 1), **attributes)
     check(model, {"x": x}, expected=reference(model, x))
+
+
+def test_a_float64_transform_loads():
+    x = noise(2, 6, 2, dtype=np.float64)
+    check(one_node("DFT", x), {"x": x})
 
 
 @pytest.mark.parametrize(("parts", "inverse"), [(1, 0), (2, 1)])

@@ -1,7 +1,7 @@
 """Resize, in the forms that Interpolate gets right. The rest decomposes into gathers."""
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Array, ElementType, Value
+from graphferry.graph import Dim, ElementType, Value
 from graphferry.opset import Lowerings, Target, normal_axes
 
 lowers = Lowerings()
@@ -11,12 +11,20 @@ _COORDINATES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel
 _ROUNDINGS = ("ceil", "floor", "round_prefer_ceil", "round_prefer_floor")
 
 
-def _ties_are_exact(ir: Target, x: Value, axis: int, factors: Array | None, k: int) -> bool:
-    """Whether the scale of an axis is a short binary fraction, which a float holds exactly."""
-    if factors is not None:
-        return bool(factors[k] * 64 % 1 == 0)
-    old, new = x.shape[axis], ir.node.outputs[0].shape[axis] * 64
-    return old != 0 and isinstance(ratio := new // old, int) and ratio * old == new
+def _is_short_fraction(old: Dim, new: Dim, scale: float | None) -> bool:
+    """Whether the scale of an axis is a multiple of 1/64, which a float holds exactly."""
+    if scale is not None:
+        return scale * 64 % 1 == 0
+    return old != 0 and isinstance(ratio := new * 64 // old, int) and ratio * old == new * 64
+
+
+def _check_axis(number: int, old: Dim, new: Dim, scale: float | None, *, rounds: bool) -> None:
+    if old == new and scale not in (None, 1):
+        raise Unsupported("Interpolate skips an axis that keeps its size")
+    if old != new and number < 2:
+        raise Unsupported("Interpolate resizes only the spatial axes")
+    if rounds and not _is_short_fraction(old, new, scale):
+        raise Unsupported("Interpolate may round a coordinate that lies halfway to the wrong side")
 
 
 @lowers("Resize")
@@ -53,12 +61,10 @@ def resize(
     if target is None or not spatial or x.rank > (4 if mode == "cubic" else 5):
         raise Unsupported(f"Interpolate does not serve inputs of rank {x.rank}")
     factors = None if target is sizes else target.array()
+    shape, rounds = ir.node.outputs[0].shape, mode == "nearest" and "round" in nearest_mode
     for k, number in enumerate(numbers):
-        same = ir.node.outputs[0].shape[number] == x.shape[number]
-        if number < 2 and not (same and (factors is None or factors[k] == 1)):
-            raise Unsupported("Interpolate resizes only the spatial axes")
-        if mode == "nearest" and "round" in nearest_mode and not _ties_are_exact(ir, x, number, factors, k):
-            raise Unsupported("Interpolate may round a coordinate that lies halfway to the wrong side")
+        scale = None if factors is None else factors.item(k)
+        _check_axis(number, x.shape[number], shape[number], scale, rounds=rounds)
     spatial.sort(key=numbers.__getitem__)
     return ir.Interpolate(
         x,

@@ -1,7 +1,7 @@
 """Fourier transforms. IR's real ones take and give no axis for the parts of a number."""
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Fact, Value
+from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target, known_dim, known_ints, normal_axis
 
 lowers = Lowerings()
@@ -18,6 +18,10 @@ def dft(
     onesided: int,
 ) -> Value:
     op, result, is_real = ir.op, ir.node.outputs[0].fact, known_dim(x, -1) == 1
+    if x.type is ElementType.DOUBLE:
+        op.warn("IR has no float64 Fourier transform, so it is computed in float32")
+        single = op.DFT(op.cast(x, ElementType.FLOAT), length, axis, inverse=inverse, onesided=onesided)
+        return op.cast(single, x.type)
     number = normal_axis(known_ints(axis)[0] if axis else -2, x.rank)
     size = op.dim(x, number)
     if onesided and not inverse and not is_real:

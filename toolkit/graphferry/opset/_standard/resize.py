@@ -213,6 +213,17 @@ def _blend(
     return op.ReduceSum(weighted, [axis.number + 1], keepdims=0)
 
 
+def _in_turn(op: Builder, x: Value, groups: list[list[_Axis]]) -> Value:
+    """Resize each group of axes apart.
+
+    Often the batch only seems to change. The spatial axes should still reach a backend's own op.
+    """
+    for group in groups:
+        attributes = op.node.attributes | {"axes": [axis.number for axis in group]}
+        x = op.Resize(x, None, None, op.dims(*(axis.new for axis in group)), **attributes)
+    return x
+
+
 @rules.decomposes("Resize")
 def resize(
     op: Builder,
@@ -235,6 +246,10 @@ def resize(
     choose("keep_aspect_ratio_policy", keep_aspect_ratio_policy, ("stretch", "not_larger", "not_smaller"))
     roi = _given(roi) if coordinate_transformation_mode == _CROP else None
     resized = _resized_axes(op, x, roi, _given(scales), _given(sizes), axes, keep_aspect_ratio_policy)
+    if _given(sizes) and keep_aspect_ratio_policy == "stretch" and not roi and x.type.is_float:
+        groups = [[axis for axis in resized if (axis.number > 1) is spatial] for spatial in (False, True)]
+        if all(groups):
+            return _in_turn(op, x, groups)
     y, outside = x if mode == "nearest" else widened(op, x), []
     for axis in resized:
         positions = op.cast(op.Range(0, op.cast(axis.new, _INT64), 1), _FLOAT)
