@@ -117,9 +117,13 @@ class Decoder:
         return Tensor.from_bytes(type, shape, data) if isinstance(data, bytes) else Tensor(type, shape, data)
 
     def _desc(self, body: Body, depth: int) -> TensorDesc:
+        """A short name comes first, and is all that sets most descriptors apart."""
+        name = b""
+        if isinstance(body, bytes) and body[:1] == b"\n" and len(body) > 2 and body[1] < min(len(body) - 1, 0x80):
+            name, body = body[2 : 2 + body[1]], body[2 + body[1] :]
         if body not in self._descs:
             self._descs[body] = self._new_desc(body, depth)
-        return self._descs[body]
+        return self._descs[body]._replace(name=self._decoded(name)) if name else self._descs[body]
 
     def _new_desc(self, body: Body, depth: int) -> TensorDesc:
         number, blocks = 0, self._blocks(body)
@@ -208,13 +212,16 @@ class Decoder:
         return blocks
 
     def _texts(self, blocks: dict[int, list[Body]], field: int) -> list[str]:
+        return [self._decoded(body) for body in blocks.get(field, ())]
+
+    def _decoded(self, body: Body) -> str:
         try:
-            return [self._records.read(body).decode() for body in blocks.get(field, ())]
+            return self._records.read(body).decode()
         except UnicodeDecodeError:
             raise InvalidModelError("the file is corrupt: a name in it is not UTF-8") from None
 
     def _text(self, blocks: dict[int, list[Body]], field: int) -> str:
-        return self._texts(blocks, field)[-1] if field in blocks else ""
+        return self._decoded(blocks[field][-1]) if field in blocks else ""
 
 
 def _coded_type(code: int) -> ElementType | int:

@@ -19,6 +19,7 @@ from graphferry_ge.opdesc._weights import CONST_TYPES, get_weights
 MAX_BYTES = 2**31 - 1
 """The largest message that protobuf reads."""
 _SMALL = 1024  # Shapes and axes stay in the model and in its dump, where shape inference finds them.
+_BATCH = 4096
 
 
 def save(
@@ -93,11 +94,17 @@ class Writer:
         return {const: f"air_weight/{folder}/Const_{k}_file" for k, const in enumerate(large)}
 
     def _stream(self, parts: Iterable[Part], file: OutputFile) -> None:
+        records: list[bytes] = []
         for part in parts:
+            if isinstance(part, bytes):
+                records.append(part)
+                if len(records) < _BATCH:
+                    continue
+            file.write(b"".join(records))
+            records.clear()
             if isinstance(part, Gap):
                 file.write_constant(self._data(part.const))
-            else:
-                file.write(part)
+        file.write(b"".join(records))
 
     def _dump(self, locations: dict[OpDesc, str]) -> None:
         from graphferry_ge.opdesc._text import to_text

@@ -4,6 +4,7 @@ Its library wants a whole message in memory. Here a weight stays a range of its 
 and only its size is needed to write the headers around it.
 """
 
+import functools
 import io
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -23,6 +24,8 @@ _HEADER = 20  # The most that a tag and a length take.
 def varint(value: int) -> bytes:
     if 0 <= value < 0x80:
         return _SMALL_NUMBERS[value]
+    if 0 < value < 0x4000:
+        return bytes((value & 0x7F | 0x80, value >> 7))
     if not -(2**63) <= value < 2**63:
         raise InvalidModelError(f"the number {value} does not fit in 64 bits")
     value &= 2**64 - 1
@@ -35,6 +38,7 @@ def number(field: int, value: int) -> bytes:
     return varint(field << 3) + varint(value)
 
 
+@functools.lru_cache(maxsize=4096)
 def header(field: int, size: int) -> bytes:
     return varint(field << 3 | BLOCK) + varint(size)
 
@@ -44,7 +48,8 @@ def block(field: int, body: bytes) -> bytes:
 
 
 def text(field: int, value: str) -> bytes:
-    return block(field, value.encode("utf-8", "backslashreplace"))
+    data = value.encode("utf-8", "backslashreplace")
+    return header(field, len(data)) + data
 
 
 def packed(field: int, values: Iterable[int]) -> bytes:
