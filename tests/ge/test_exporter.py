@@ -46,6 +46,14 @@ def test_the_bounds_of_a_dim_are_ges_shape_range(tmp_path):
     assert bounds(TOOLKIT.load(tmp_path / "model.air").graph.inputs[0].shape[0]) == (1, 8)
 
 
+@pytest.mark.parametrize(("shape", "kind"), [([2, 0], "an empty tensor"), ([1] * 9, "more than 8 axes")])
+def test_shapes_that_the_compiler_may_refuse_are_named(tmp_path, shape, kind):
+    model = make_model([helper.make_node("Neg", ["x"], ["y"])], {"x": np.zeros(shape, np.float32)}, ["y"])
+    (warning,) = TOOLKIT.convert(model, tmp_path / "m.air").warnings
+    assert warning.startswith("op 'x' (Data) gives")
+    assert kind in warning
+
+
 def test_compression_stores_halves_behind_a_cast(tmp_path):
     model = parse(DENSE, w=WEIGHT)
     graph = exported(model, tmp_path, compress_to_fp16=True)

@@ -104,6 +104,9 @@ CASES = [
     case("Gelu", "GeluV2", MATRIX, approximate="tanh"),
     case("Concat", "Cast ConcatD Cast", MATRIX > 0, noise(3, 2) > 0, axis=1),
     case("Shape", "+Shape", IMAGE, start=-4, end=-1),
+    case("Expand", "Expand", VECTOR, i64([2, 1])),
+    case("Expand", "Mul", VECTOR.astype(np.float64), i64([2, 1])),
+    case("Flatten", "Reshape", LINE.astype(np.float64)),
     case("Reshape", "Reshape", LINE, i64([0, -1])),
     case("Split", "Split", IMAGE, outputs=2, axis=1, num_outputs=2),
     case("Split", "SplitV", LINE, outputs=2, axis=-1, num_outputs=2),
@@ -118,6 +121,8 @@ CASES = [
     case("ScatterND", "+TensorScatterUpdate", MATRIX, Fed(i64([[-1, -2]])), floats([9])),
     case("ScatterElements", "+TensorScatterMax", MATRIX, i64([[1, 1, -1]]), floats([[8, 7, 9]]), axis=1,
          reduction="max"),
+    case("Unique", "+TopK", i64([4, 1, 4, 0, 1, 4]), outputs=4, sorted=0),
+    case("Unique", "+While", floats([[2, 1, 2, 1], [0, 5, 0, 3]]), outputs=4, axis=1),
     case("NonZero", "NonZero", MATRIX > 0),
     case("Trilu", "Tril", MATRIX, i64(-1), upper=0),
 ]

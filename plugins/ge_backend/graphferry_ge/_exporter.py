@@ -28,6 +28,8 @@ from graphferry_ge.opdesc._descs import DATA_TYPES, PARENT_INDEX
 from graphferry_ge.opdesc._graph import unused_name
 from graphferry_ge.opdesc._saving import Writer
 
+_MAX_RANK = 8
+
 
 def write(model: Model, export: Export) -> None:
     exporter, name = _Exporter(), model.graph.name or "model"
@@ -35,7 +37,21 @@ def write(model: Model, export: Export) -> None:
     if model.metadata:
         result.attributes[METADATA] = NamedAttributes("", model.metadata)
     validate(result.graph, exporter.prototypes.values())
+    _warn_of_shapes(result.graph, export)
     Writer(result, export, exporter.constants.__getitem__).write(**export.options)
+
+
+def _warn_of_shapes(main: ComputeGraph, export: Export) -> None:
+    """Name the first op of each kind that is sound, but that Huawei's documentation rules out."""
+    found: dict[str, OpDesc] = {}
+    for op in (op for graph in main.graphs() for op in graph if op.type != "Const"):
+        for port in op.outputs:
+            if 0 in (shape := port.desc.shape or ()):
+                found.setdefault("an empty tensor", op)
+            elif len(shape) > _MAX_RANK:
+                found.setdefault(f"a tensor of more than {_MAX_RANK} axes", op)
+    for kind, op in found.items():
+        export.warn(f"{op} gives {kind}, which ATC may refuse")
 
 
 class _Exporter:

@@ -194,7 +194,8 @@ def _strings(value: object) -> list[str]:
 
 def _input_fact(data: OpDesc) -> Fact:
     """ATC reads the input descriptor of a Data op, so that comes first."""
-    desc = next((port.desc for port in (*data.inputs, *data.outputs) if port.desc.type), None)  # type: ignore[attr-defined]
+    descs = [port.desc for port in data.inputs] + [port.desc for port in data.outputs]
+    desc = next((desc for desc in descs if desc.type), None)
     if desc is None:
         raise InvalidModelError(f"{data} has no element type")
     if desc.shape is None:

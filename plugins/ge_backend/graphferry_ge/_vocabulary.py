@@ -4,7 +4,7 @@ _SAME_NAME = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish Log Log1p Mish Neg
     Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
     Add BitwiseAnd BitwiseOr BitwiseXor Equal Greater Less Mul Sub
-    Expand Tile
+    Tile
 """
 TWINS = {op: op for op in _SAME_NAME.split()} | {
     "And": "LogicalAnd",

@@ -18,11 +18,12 @@ _WIDER = {
     **dict.fromkeys([_T.FLOAT16, _T.BFLOAT16], (_T.FLOAT,)),
 }
 _NARROWER = {
-    _T.DOUBLE: (_T.FLOAT,),
     _T.UINT32: (_T.INT32,),
     _T.INT64: (_T.INT32, _T.DOUBLE),
     _T.UINT64: (_T.INT64, _T.INT32),
 }
+_PRIMITIVE = ("Conv", "MatMul", "BatchMatMul", "NonMaxSuppression")
+"""Only these are narrowed to float32. Other ops that lack float64 have a decomposition that keeps it."""
 
 
 class Ge(Target):
@@ -68,7 +69,8 @@ class Ge(Target):
         for candidate in (type, *_WIDER.get(type, ())):
             if candidate in port.types:
                 return candidate
-        for candidate in _NARROWER.get(type, ()):
+        is_stuck = type is _T.DOUBLE and op_type.startswith(_PRIMITIVE)
+        for candidate in (_T.FLOAT,) if is_stuck else _NARROWER.get(type, ()):
             if candidate in port.types:
                 self.op.warn(f"GE's {op_type} takes no {type}, so it works in {candidate}")
                 return candidate

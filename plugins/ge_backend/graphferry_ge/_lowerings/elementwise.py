@@ -108,8 +108,8 @@ def swish(ge: Ge, x: Value, *, alpha: float) -> Value:
 
 @lowers("Gelu")
 def gelu(ge: Ge, x: Value, *, approximate: str) -> Value:
-    if approximate not in ("none", "tanh") or x.type is ElementType.DOUBLE:
-        raise Unsupported(f"GeluV2 has no {approximate=} for {x.type}")
+    if approximate not in ("none", "tanh"):
+        raise Unsupported(f"{approximate=} is not supported")
     return ge.GeluV2(x, approximate=approximate)
 
 

@@ -15,7 +15,7 @@ _GATES = {"LSTM": ("sigmoid", "tanh", "tanh"), "GRU": ("sigmoid", "tanh")}
 
 def _require(x: Value, *, ranks: Sequence[int] = (), stash_type: int = _FLOAT) -> None:
     """Leave to the decomposition what the fused op would do with less precision, or not at all."""
-    if ElementType.DOUBLE in (x.type, stash_type) or (ranks and x.rank not in ranks):
+    if stash_type == ElementType.DOUBLE or (ranks and x.rank not in ranks):
         raise Unsupported(f"GE's fused op does not take {x.fact}")
 
 

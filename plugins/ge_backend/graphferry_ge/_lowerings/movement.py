@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Expr, Fact, Tensor, Value, bounds
 from graphferry.opset import length_of, normal_axes, normal_axis
@@ -105,6 +107,13 @@ def slice_(
     op, count = ge.op, length_of(starts)
     operands = starts, ends, axes or op.dims(range(count)), steps or op.dims([1] * count)
     return ge.StridedSliceV2(x, *(op.cast(operand, _INT64) for operand in operands)) if count else x
+
+
+@lowers("Expand")
+def expand(ge: Ge, x: Value, shape: Value) -> Value:
+    if x.type is ElementType.DOUBLE:  # Which Expand lacks.
+        return ge.op.Mul(x, ge.op.ConstantOfShape(shape, value=np.ones(1)))
+    return ge.Expand(x, shape)
 
 
 @lowers("Range")

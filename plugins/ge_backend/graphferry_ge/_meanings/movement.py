@@ -90,6 +90,11 @@ def range_(op: Builder, start: Value, limit: Value, delta: Value) -> Value:
     return op.Range(start, limit, delta)
 
 
+@means("Expand")
+def expand(op: Builder, x: Value, shape: Value) -> Value:
+    return op.Expand(x, op.cast(shape, _INT64))
+
+
 @means("Fill")
 def fill(op: Builder, dims: Value, value: Value) -> Value:
     return op.Expand(op.Reshape(value, []), op.cast(dims, _INT64))

@@ -119,7 +119,12 @@ class Decoder:
     def _desc(self, body: Body, depth: int) -> TensorDesc:
         """A short name comes first, and is all that sets most descriptors apart."""
         name = b""
-        if isinstance(body, bytes) and body[:1] == b"\n" and len(body) > 2 and body[1] < min(len(body) - 1, 0x80):
+        if (
+            isinstance(body, bytes)
+            and body[:1] == b"\n"
+            and len(body) > 2
+            and body[1] < min(len(body) - 1, 0x80)
+        ):
             name, body = body[2 : 2 + body[1]], body[2 + body[1] :]
         if body not in self._descs:
             self._descs[body] = self._new_desc(body, depth)

@@ -52,7 +52,7 @@ class TensorDesc(NamedTuple):
     format: str = "ND"
     name: str = ""
     attributes: tuple[tuple[str, Any], ...] = ()
-    """Pairs of a name and a hashable value. The origin shape and format are implied unless given here."""
+    """Pairs of a name and a value. The origin shape and format are implied unless given here."""
 
     @staticmethod
     def of(source: Fact | Tensor, format: str = "ND", name: str = "") -> TensorDesc:

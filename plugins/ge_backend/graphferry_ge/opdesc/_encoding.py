@@ -20,8 +20,10 @@ from graphferry_ge.opdesc._weights import CONST_TYPES
 from graphferry_ge.opdesc._wire import block, header, number, packed, text, varint
 
 _UNCONNECTED = text(4, "FORMAT_RESERVED")  # With the layout ND, GE would take the descriptor for a real one.
-_LIST_KINDS = {str: 1, int: 2, float: 3, bool: 4, bytes: 5, TensorDesc: 6, Tensor: 7, NamedAttributes: 9}
-_LIST_KINDS[ElementType] = 10
+_LIST_KINDS = {
+    str: 1, int: 2, float: 3, bool: 4, bytes: 5, TensorDesc: 6, Tensor: 7, NamedAttributes: 9,
+    ElementType: 10,
+}  # fmt: skip
 _cached = functools.lru_cache(maxsize=4096)
 
 
@@ -93,12 +95,7 @@ def _op(op: OpDesc, id: int) -> list[bytes]:
             records.append(_entry(10, name, value))
     for field, ports in (33, op.inputs), (34, op.outputs):
         for port in ports:
-            type, shape, format, name, attributes = port.desc
-            if name:
-                label, rest = text(1, name), _desc_body(type, shape, format, attributes)
-                records += header(field, len(label) + len(rest)) + label, rest
-            else:
-                records.append(_desc_record(field, port.desc))
+            records += _desc_record(field, port.desc)
     return records
 
 
@@ -125,19 +122,24 @@ def _add_value(records: list[bytes], const: OpDesc, storage: Storage) -> int:
 
 @_cached
 def _value_opening(type: ElementType | None, shape: tuple[int, ...] | None, format: str, size: int) -> bytes:
-    opening = block(1, _desc_body(type, shape, format, ())) + (header(2, size) if size else b"")
+    opening = block(1, _plain_desc_body(type, shape, format)) + (header(2, size) if size else b"")
     opening = header(12, len(opening) + size) + opening
     opening = text(1, "value") + header(2, len(opening) + size) + opening
     return header(10, len(opening) + size) + opening
 
 
-@_cached
-def _desc_record(field: int, desc: TensorDesc) -> bytes:
+def _desc_record(field: int, desc: TensorDesc) -> tuple[bytes, bytes]:
+    """In two parts, of which the second is shared by descriptors that differ only in name."""
     label = text(1, desc.name) if desc.name else b""
-    return block(field, label + _desc_body(desc.type, desc.shape, desc.format, desc.attributes))
+    body = _desc_body(*desc[:3], desc.attributes) if desc.attributes else _plain_desc_body(*desc[:3])
+    return header(field, len(label) + len(body)) + label, body
 
 
 @_cached
+def _plain_desc_body(type: ElementType | None, shape: tuple[int, ...] | None, format: str) -> bytes:
+    return _desc_body(type, shape, format, ())
+
+
 def _desc_body(
     type: ElementType | None,
     shape: tuple[int, ...] | None,
@@ -163,8 +165,7 @@ def _attributes(field: int, attributes: Mapping[str, Any]) -> bytes:
 
 
 def _entry(field: int, name: str, value: Attribute) -> bytes:
-    kind = type(value)
-    if kind in (int, bool, str) or (kind is tuple and all(type(item) is int for item in value)):  # type: ignore[union-attr]
+    if type(value) in (int, bool, str) or (type(value) is tuple and all(type(v) is int for v in value)):
         return _plain_entry(field, name, value)
     return block(field, text(1, name) + block(2, _attribute(value)))
 
@@ -206,10 +207,11 @@ def _member(value: Any, *, in_list: bool) -> bytes:
         case bytes():
             return block(7, value)
         case TensorDesc():
-            return _desc_record(8 if in_list else 11, value)
+            return b"".join(_desc_record(8 if in_list else 11, value))
         case NamedAttributes():
             return block(11 if in_list else 10, text(1, value.name) + _attributes(2, value.attributes))
-    return block(9 if in_list else 12, _desc_record(1, TensorDesc.of(value)) + block(2, _tensor_bytes(value)))
+    desc = block(1, _plain_desc_body(value.type, value.shape, "ND"))
+    return block(9 if in_list else 12, desc + block(2, _tensor_bytes(value)))
 
 
 def _floats(values: Sequence[float]) -> bytes:

@@ -1,5 +1,6 @@
 """Checks a graph before it is written. GE's own loader accepts most of these faults in silence."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphferry.errors import InvalidModelError
@@ -52,8 +53,7 @@ def _producers(op: OpDesc) -> Iterator[OpDesc]:
 
 
 def _repeated(names: Iterable[str]) -> list[str]:
-    seen: set[str] = set()
-    return [name for name in names if name in seen or seen.add(name)]  # type: ignore[func-returns-value]
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def _graph_faults(graph: ComputeGraph, extra: Mapping[str, Prototype]) -> Iterator[str]:
