@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from graphferry.errors import InvalidModelError
-from graphferry_onnx._limits import MAX_LOOP_NESTING, MAX_NESTING
+from graphferry_onnx._limits import MAX_NESTING
 from support import TOOLKIT, noise, parse
 
 
@@ -121,9 +121,9 @@ def nested_loops(depth):
 
 
 def test_loops_nest_up_to_their_limit():
-    assert TOOLKIT.load(nested_loops(MAX_LOOP_NESTING)).graph.outputs[0].shape[1] == 3
-    with pytest.raises(InvalidModelError, match=f"loops nest more than {MAX_LOOP_NESTING} deep"):
-        TOOLKIT.load(nested_loops(MAX_LOOP_NESTING + 1))
+    assert TOOLKIT.load(nested_loops(9)).graph.outputs[0].shape[1] == 3
+    with pytest.raises(InvalidModelError, match="loops nest too deep"):
+        TOOLKIT.load(nested_loops(10))
 
 
 @pytest.mark.parametrize(
@@ -146,3 +146,15 @@ def test_huge_values_are_left_to_run_time(nodes, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 50 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ('y = Clip <min = "low"> (x)', "attribute min cannot be 'low'"),
+        ('y = Upsample(x, "")', "needs the input"),
+    ],
+)
+def test_a_malformed_old_op_is_the_fault_of_the_model(nodes, cause):
+    with pytest.raises(InvalidModelError, match=cause):
+        TOOLKIT.load(graph(nodes, opset=9))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -82,9 +83,26 @@ class Rule:
         except (GraphferryError, MemoryError):
             raise
         except Exception as error:
+            if flaw := self._flaw(node, arguments):
+                raise InvalidModelError(flaw) from error
             if self.plugin:
                 raise PluginError(f"plugin {self.plugin!r} failed on {node}: {describe(error)}") from error
             raise InvalidModelError(f"its operands or attributes make no sense ({error!r})") from error
+
+    def _flaw(self, node: Node, arguments: Sequence[Any]) -> str | None:
+        """Why a failure is the model's fault. An op with no signature is checked by the annotations."""
+        found = inspect.signature(self.function).parameters
+        for parameter, argument in zip(found.values(), arguments[: self._parameters.least], strict=False):
+            if argument is None and "None" not in str(parameter.annotation):
+                return f"it needs the input {parameter.name}"
+        for name, value in node.attributes.items():
+            if name in found and found[name].annotation is not found[name].empty:
+                kinds = {int: "int|float|bool", tuple: "tuple|Sequence"}.get(
+                    type(value), type(value).__name__
+                )
+                if not re.search(f"Any|object|{kinds}", str(found[name].annotation)):
+                    return f"its attribute {name} cannot be {value!r:.60}"
+        return None
 
 
 class _Collector:
