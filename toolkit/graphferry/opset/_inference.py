@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Graph, Node, Tensor, Value
 from graphferry.graph._graph import POSTPONED
@@ -106,6 +108,11 @@ def _expand(node: Node, rules: tuple[Rule, ...], ops: OpSet) -> bool:
 
 
 def _with_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
+    if facts and all(
+        f.shape and 0 in f.shape and f.static_shape and f.type and f.kind == "tensor" for f in facts
+    ):
+        # A tensor with no elements has one possible value, and runtimes crash on computing it.
+        return [Fact.of(Tensor.of(np.empty(f.static_shape or (), f.type.dtype))) for f in facts if f.type]
     constant, symbolic = bool(node.inputs), False
     for value in node.inputs:
         if value is not None and value.fact.value is None:
