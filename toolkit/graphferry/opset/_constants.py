@@ -15,11 +15,13 @@ from graphferry.graph._runtime_info import DECOMPRESSION
 from graphferry.graph._tensor import Lazy
 from graphferry.opset._computed import Computed, conform, evaluate, is_piecewise
 from graphferry.opset._rules import OpSet, Rule
+from graphferry.opset._shapes import MAX_ELEMENTS
 
 SMALL = 1024
 """The most elements that are evaluated at once."""
 MAX_WHOLE_BYTES = 64 << 20
 """The most that folding reads or makes with an op that cannot work piece by piece."""
+_MAX_EMPTY_SPAN = 1 << 48  # NumPy refuses even an empty array whose other dims overflow.
 _GROWTH = 1.5
 _DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
 
@@ -48,6 +50,19 @@ def fold_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact] | None:
     if max(read, written) > MAX_WHOLE_BYTES and not is_piecewise(rules[0], node):
         return None
     return [Fact.of(tensor) for tensor in lazy]
+
+
+def empty_values(facts: list[Fact]) -> list[Fact] | None:
+    """The facts as constants, if none has an element. Runtimes crash on computing such tensors."""
+    empties = []
+    for fact in facts:
+        if not fact.shape or 0 not in fact.shape or not fact.type or fact.kind != "tensor":
+            return None
+        shape = fact.static_shape
+        if not shape or len(shape) > MAX_ELEMENTS or math.prod(filter(None, shape)) > _MAX_EMPTY_SPAN:
+            return None
+        empties.append(Fact.of(Tensor.of(np.empty(shape, fact.type.dtype))))
+    return empties
 
 
 def postpone_values(node: Node, inputs: list[Tensor | None], ops: OpSet) -> list[Tensor]:

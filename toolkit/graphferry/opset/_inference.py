@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Graph, Node, Tensor, Value
 from graphferry.graph._graph import POSTPONED
 from graphferry.opset import _builder, _control_facts
 from graphferry.opset._constant_facts import describe_constants
-from graphferry.opset._constants import fold_values, postpone_values
+from graphferry.opset._constants import empty_values, fold_values, postpone_values
 from graphferry.opset._rules import OpSet, Rule
 from graphferry.opset._signatures import signature
 from graphferry.opset._symbolic import track_dims
@@ -108,11 +106,8 @@ def _expand(node: Node, rules: tuple[Rule, ...], ops: OpSet) -> bool:
 
 
 def _with_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
-    if facts and all(
-        f.shape and 0 in f.shape and f.static_shape and f.type and f.kind == "tensor" for f in facts
-    ):
-        # A tensor with no elements has one possible value, and runtimes crash on computing it.
-        return [Fact.of(Tensor.of(np.empty(f.static_shape or (), f.type.dtype))) for f in facts if f.type]
+    if empty := empty_values(facts):
+        return empty
     constant, symbolic = bool(node.inputs), False
     for value in node.inputs:
         if value is not None and value.fact.value is None:
