@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphferry.errors import UnsupportedModelError
-from support import check, check_op, noise, parse
+from support import check, check_op, noise, parse, run_converted
 from support.numerics import INF, NAN, decomposing, floats, folded, ints, one_node, written
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32]
@@ -59,6 +59,13 @@ def test_mod_of_floats(fmod, function):
         check_op("Mod", a, b[0], fmod=fmod, opset=28, constant=[1], expected=[function(a, b[0])])
     check_op("Mod", a, b, fmod=fmod, opset=28, expected=expected)
     check(*one_node("Mod", a, b, fmod=fmod, opset=28), expected=expected, toolkit=decomposing("Mod"))
+
+
+@pytest.mark.parametrize("constant", [(), (1,)])
+@pytest.mark.parametrize("divisor", [2, -2])
+def test_a_remainder_of_zero_has_the_sign_of_the_divisor(divisor, constant):
+    model, feed = one_node("Mod", floats(0, -0.0, 4, -4), np.float32(divisor), constant=constant, opset=28)
+    assert np.signbit(run_converted(model, feed)[0]).tolist() == [divisor < 0] * 4
 
 
 def test_powers_of_integers_are_exact():

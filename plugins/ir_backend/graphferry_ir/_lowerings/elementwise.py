@@ -113,7 +113,7 @@ def _is_power_of_two(x: Value) -> bool:
 def modulo(ir: Target, a: Value, b: Value, *, fmod: int) -> Value:
     if fmod not in (0, 1) or outgrows_floats(a, b):
         raise Unsupported
-    if a.type.is_float and not 0 < abs(_number_in(b) or 0) < math.inf:  # IR makes NaN of x mod infinity.
+    if a.type.is_float and not 0 < (_number_in(b) or 0) < math.inf:  # IR errs at infinity and on -0.
         if not fmod:
             raise Unsupported
         rest = ir.Mod(a, b, auto_broadcast="numpy", out=ir.node.outputs[0].fact)

@@ -173,7 +173,11 @@ def remainder(op: Builder, a: Value, b: Value, *, fmod: int) -> Value:
     if fmod or a.type.is_unsigned:
         return op.Sub(a, op.Mul(op.Div(a, b), b))
     rest = op.Mod(a, b, fmod=1)
-    return op.Where(op.Less(op.Mul(rest, op.Sign(b)), 0), op.Add(rest, b), rest)
+    rest = op.Where(op.Less(op.Mul(rest, op.Sign(b)), 0), op.Add(rest, b), rest)
+    if not a.type.is_float:
+        return rest
+    zero = op.Where(op.Less(b, 0), op.constant(-0.0, a.type), 0)  # Even a zero has the divisor's sign.
+    return op.Where(op.Equal(rest, 0), zero, rest)
 
 
 @rules.decomposes("BitwiseNot")
