@@ -187,11 +187,12 @@ def test_a_threshold_that_float32_cannot_hold(split, expected):
         ({"nodes_truenodeids": [0, 0, 0]}, "cycle"),
         ({"nodes_truenodeids": [9, 0, 0]}, "does not exist"),
         ({"nodes_featureids": [5, 0, 0]}, "not among the 5"),
+        ({"n_targets": 2**31}, "too large"),
         ({"target_ids": [0, 3]}, "not among the 1"),
     ],
 )
 def test_broken_trees_are_named(tmp_path, damage, reason):
-    model = model_of("TreeEnsembleRegressor", X, n_targets=1, **forest("target", 1, 1, 1) | damage)
+    model = model_of("TreeEnsembleRegressor", X, **forest("target", 1, 1, 1) | {"n_targets": 1} | damage)
     with pytest.raises(graphferry.GraphferryError, match=reason):
         TOOLKIT.convert(model, tmp_path / "model.xml")
 

@@ -64,7 +64,7 @@ def _sequence(
 def _full_lengths(ir: Target, x: Value) -> Value:
     """The runtime keeps its fast kernel only if it sees this very pattern, or a constant."""
     if x.fact.static_shape:
-        return ir.op.constant([x.shape[1]] * known_dim(x, 0), ElementType.INT64)
+        return ir.op.Expand(ir.op.dim(x, 1), [known_dim(x, 0)])
     shape = ir.ShapeOf(x, output_type="i64", out=ElementType.INT64)
     batch, steps = (ir.Gather(shape, [axis], 0, batch_dims=0) for axis in (0, 1))
     return ir.Broadcast(steps, batch, mode="numpy")
@@ -95,9 +95,12 @@ def lstm(
     if input_forget:
         raise Unsupported("IR's LSTM cannot couple its gates")
     op, size = ir.op, known_dim(r, 2)
-    # ONNX orders the gates input, output, forget, cell; IR orders them forget, input, cell, output.
-    rows = [row for gate in (2, 0, 3, 1) for row in range(gate * size, (gate + 1) * size)]
-    w, r, b = (op.Gather(value, rows, axis=1) for value in (w, r, op.Add(*_biases(ir, r, b))))
+
+    def reordered(gates: Value) -> Value:
+        """From ONNX's input, output, forget, cell to IR's forget, input, cell, output."""
+        return op.Concat(*(op.Slice(gates, [k * size], [(k + 1) * size], [1]) for k in (2, 0, 3, 1)), axis=1)
+
+    w, r, b = map(reordered, (w, r, op.Add(*_biases(ir, r, b))))
     return _sequence(ir, x, [h, c], lengths, (w, r, b), **attributes)
 
 

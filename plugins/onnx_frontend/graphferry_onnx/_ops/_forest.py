@@ -15,6 +15,7 @@ _BELOW, _AT, _ABOVE, _NAN = range(4)
 _REDUCTIONS = {"AVERAGE": "ReduceMean", "SUM": "ReduceSum", "MIN": "ReduceMin", "MAX": "ReduceMax"}
 AGGREGATES = tuple(_REDUCTIONS)
 _MAX_UNROLLED = 32
+_MAX_SCORES = 2**28
 
 
 class Forest(NamedTuple):
@@ -101,6 +102,8 @@ def aggregated(
     leaves, targets, weights = votes
     if targets.size and (targets.min() < 0 or targets.max() >= shape[1]):
         raise InvalidModelError(f"a leaf scores a target that is not among the {shape[1]}")
+    if shape[0] * shape[1] > _MAX_SCORES:
+        raise Unsupported(f"a table of {shape[0]} leaves by {shape[1]} targets is too large")
     largest = float(np.finfo(np.float32).max)
     combine, absent = {"MIN": (np.minimum, largest), "MAX": (np.maximum, -largest)}.get(
         aggregate, (np.add, 0)

@@ -126,4 +126,4 @@ def positions(op: Builder, window: Window, size: Value) -> Value:
     """The coordinate of each tap at each place, as [places, kernel]. Padding lies outside [0, size)."""
     begin, end = window.padding(op, size)
     starts = op.Range(op.Neg(begin), op.Sub(op.Add(size, end), window.extent - 1), window.stride)
-    return op.Add(op.Unsqueeze(starts, [1]), list(range(0, window.extent, window.dilation)))
+    return op.Add(op.Unsqueeze(starts, [1]), op.Range(0, window.extent, window.dilation))

@@ -87,8 +87,8 @@ def group_normalization(
         raise InvalidModelError(f"{channels} channels do not form {num_groups} groups")
     size = op.Div(op.ReduceProd(op.Shape(x, start=1)), num_groups)
     groups = op.Reshape(_stashed(op, x, stash_type), [0, num_groups, size])
-    ones = op.constant([1] * num_groups, groups.type)
-    normal = op.InstanceNormalization(groups, ones, [0] * num_groups, epsilon=epsilon)
+    ones, zeros = (op.Expand(op.constant(number, groups.type), [num_groups]) for number in (1, 0))
+    normal = op.InstanceNormalization(groups, ones, zeros, epsilon=epsilon)
     return _scale_channels(op, op.Reshape(op.cast(normal, x.type), op.Shape(x), allowzero=1), scale, bias)
 
 

@@ -129,6 +129,10 @@ def roi_align(
     return op.cast(op.Reshape(y, shape, allowzero=1), x.type)
 
 
+def _column(op: Builder, first: int, count: int, type: ElementType) -> Value:
+    return op.Unsqueeze(op.cast(op.Range(first, first + count, 1), type), [1])
+
+
 def _bin_taps(op: Builder, start: Value, length: Value, bins: int, ratio: int, size: Value) -> Taps:
     """The two taps of each sample in each bin along one axis, as [bins, 2 * samples]."""
     width = op.Div(length, bins)
@@ -137,7 +141,7 @@ def _bin_taps(op: Builder, start: Value, length: Value, bins: int, ratio: int, s
     within = op.Div(
         op.Mul(op.Add(op.cast(op.Range(0, op.cast(count, _INT64), 1), width.type), 0.5), width), count
     )
-    at = op.Reshape(op.Add(op.Add(start, op.Mul(width, [[k] for k in range(bins)])), within), [-1])
+    at = op.Reshape(op.Add(op.Add(start, op.Mul(width, _column(op, 0, bins, width.type))), within), [-1])
     counts = op.And(op.Greater(asked, 0), op.And(op.GreaterOrEqual(at, -1), op.LessOrEqual(at, size)))
     pixels, weights = taps_around(op, clamped(op, at, size), "linear")
     weights = op.Where(op.Unsqueeze(counts, [1]), weights, 0)
@@ -162,8 +166,8 @@ def max_roi_pool(
         for axis, bins in enumerate(pooled_shape, 1):
             start, size = op.Gather(box, 3 - axis), op.cast(op.dim(y, axis), box.type)
             width = op.Div(op.Max(op.Add(op.Sub(op.Gather(box, 5 - axis), start), 1), 1), bins)
-            first = op.Max(op.Add(op.Floor(op.Mul(width, [[k] for k in range(bins)])), start), 0)
-            end = op.Min(op.Add(op.Ceil(op.Mul(width, [[k + 1] for k in range(bins)])), start), size)
+            first = op.Max(op.Add(op.Floor(op.Mul(width, _column(op, 0, bins, width.type))), start), 0)
+            end = op.Min(op.Add(op.Ceil(op.Mul(width, _column(op, 1, bins, width.type))), start), size)
             steps = op.Range(0, op.Add(op.cast(op.Ceil(width), _INT64), 2), 1)
             pixels = clamped(op, op.Add(first, op.cast(steps, box.type)), op.Max(end, 1))
             y = op.ReduceMax(op.Gather(y, op.cast(pixels, _INT64), axis=axis), [axis + 1], keepdims=0)
