@@ -217,3 +217,13 @@ def test_a_branch_whose_shapes_cannot_work_is_left_out(tmp_path):
 def test_malformed_branches_are_refused(then, otherwise, reason, tmp_path):
     with pytest.raises(InvalidModelError, match=reason):
         convert(parse(BRANCHES.format(then, otherwise)), tmp_path)
+
+
+def test_scan_cannot_have_more_scanned_inputs_than_inputs(tmp_path):
+    model = parse(
+        """g (float[3, 4] x) => (float[] y) {
+            y = Scan(x) <num_scan_inputs=1099511627776, body = b (float[4] p) => (float[4] q) { q = Neg(p) }>
+        }"""
+    )
+    with pytest.raises(InvalidModelError, match="num_scan_inputs"):
+        convert(model, tmp_path)

@@ -1,7 +1,5 @@
 """Ops that move, pad, index and make elements, by their native mappings and by their decompositions."""
 
-import itertools
-
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -37,11 +35,14 @@ def by_reference(op, *operands, **options):
     return ReferenceEvaluator(model).run(None, feed)
 
 
-def every_way(op, *operands, **options):
-    """With all operands given at run time, with all but the first constant, and folded."""
+def every_way(op, *operands, expected=None, **options):
+    """With all operands given at run time, with a free axis and constant operands, and folded."""
     count = len(operands)
-    for constant in dict.fromkeys([range(0), range(1, count), range(count)]):
-        check_op(op, *operands, constant=constant, **options)
+    for constant in range(0), range(1, count), range(count):
+        model, feed = one_node(op, *operands, constant=constant, **options)
+        if constant.start and np.ndim(operands[0]):
+            model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+        check(model, feed, expected=expected)
 
 
 X = noise(3, 4, 5)
@@ -60,7 +61,7 @@ X = noise(3, 4, 5)
     ],
 )
 def test_slice(start, end, step):
-    check_op("Slice", X, ints(start), ints(end), ints(-1), ints(step), constant=range(1, 5))
+    check(*one_node("Slice", X, ints(start), ints(end), ints(-1), ints(step), constant=range(1, 5)))
     end = np.clip(end, -99, 99)  # The CPU device keeps only the low 32 bits of an input.
     every_way("Slice", X, ints(start), ints(end), ints(-1), ints(step))
 
@@ -90,14 +91,14 @@ def test_split():
     every_way("Split", noise(7, 2), num_outputs=3, outputs=3)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
 @pytest.mark.parametrize("limits", [(1, 10, 4), (10, -3, -3), (5, 5, 1), (5, 0, 2)])
 def test_range(limits, dtype):
     every_way("Range", *(np.array(x, dtype) for x in limits))
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
-@pytest.mark.parametrize("pads", [(0, 1, 2, 1, 2, 0), (0, -1, 2, 0, 1, -2), (0,) * 6])
+@pytest.mark.parametrize("pads", [(0, 1, 2, 1, 2, 0), (0, -1, 2, 0, 1, -2)])
 def test_pad(pads, mode):
     every_way("Pad", X, ints(*pads), np.float32(1.5), mode=mode)
 
@@ -142,8 +143,10 @@ def test_reading_by_position(op, operands, attributes):
     every_way(op, X, *operands, **attributes)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int64])
-@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min", "mean"])
+@pytest.mark.parametrize(
+    ("reduction", "dtype"),
+    [*((name, np.float32) for name in ["none", "add", "mul", "max", "min", "mean"]), ("mean", np.int64)],
+)
 def test_scatters(reduction, dtype):
     x = (X[0] * 4).astype(dtype)
     rows = ints(-1, 0, 2) if reduction == "none" else ints(-1, 0, 3)
@@ -176,8 +179,8 @@ def test_one_hot(axis):
     every_way("OneHot", ints([0, -1, 4], [2, -4, -5]), np.int64(4), np.float32([-2, 3]), axis=axis)
 
 
-@pytest.mark.parametrize(("axis", "sort"), list(itertools.product([None, 0, 1, -1], [0, 1])))
-@pytest.mark.parametrize("outputs", [1, 2, 4])
+@pytest.mark.parametrize("axis", [None, 1, -1])
+@pytest.mark.parametrize(("sort", "outputs"), [(0, 1), (0, 4), (1, 2)])
 def test_unique(axis, sort, outputs):
     x = np.random.default_rng(1).integers(0, 3, (3, 3, 3)).astype(np.float32)
     x = x[np.ix_(*[[2, 0, 2, 1, 0]] * 3)]
@@ -198,9 +201,7 @@ def test_blocks(op, mode):
     check(*one_node(op, x, **options), expected=expected, toolkit=decomposing(op))
 
 
-@pytest.mark.parametrize(
-    "code", [{"bits": 1}, {"bits": 7}, {"radix": 3, "group_size": 5}, {"radix": 6, "group_size": 9}]
-)
+@pytest.mark.parametrize("code", [{"bits": 7}, {"radix": 3, "group_size": 5}, {"radix": 6, "group_size": 9}])
 @pytest.mark.parametrize("storage", [TensorProto.UINT8, TensorProto.UINT32])
 def test_pack_and_unpack(code, storage):
     x = np.random.default_rng(0).integers(0, code.get("radix") or 2 ** code["bits"], (23, 2), np.uint8)

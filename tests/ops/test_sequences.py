@@ -1,11 +1,14 @@
 """Sequences and optionals, which become tensors."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import graphferry
 from graphferry.errors import InvalidModelError, UnsupportedModelError
-from support import check, layer_types, noise, parse, run_converted
+from support import TOOLKIT, assert_same, core, layer_types, noise, parse, run_converted, run_onnx
 
 X = noise(5, 3)
 CONSTANTS = {
@@ -23,8 +26,14 @@ def model_of(nodes, outputs="float[] y", rows="N"):
 
 
 def run(nodes, *numbers, outputs="float[] y", rows="N"):
-    for n in numbers or [0]:
-        check(model_of(nodes, outputs, rows), {"x": X, "n": np.int64(n)})
+    """One request serves all numbers, so that nothing may be left over from an earlier run."""
+    model = model_of(nodes, outputs, rows)
+    with tempfile.TemporaryDirectory() as folder:
+        TOOLKIT.convert(model, xml := Path(folder, "model.xml"))
+        request = core().compile_model(xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+        for n in numbers or [0]:
+            feed = {"x": X, "n": np.array(n, np.int64)}
+            assert_same(request.infer(feed).to_tuple(), run_onnx(model, feed))
 
 
 def test_known_positions_leave_no_trace(tmp_path):
@@ -80,7 +89,7 @@ def test_rows_appended_in_a_loop_are_not_copied_again(joining, tmp_path):
 
 def test_a_loop_appends_to_what_is_there():
     step = "f = Cast<to=1>(i)  item = Mul(x, f)  after = SequenceInsert(before, item)"
-    run(f"e = SequenceConstruct(x)  {loop('e', step)}  y = ConcatFromSequence<axis=1>(s)", 0, 3)
+    run(f"e = SequenceConstruct(x)  {loop('e', step)}  y = ConcatFromSequence<axis=1>(s)", 0, 3, 0, 1)
 
 
 def test_a_loop_appends_tensors_that_grow():
@@ -92,7 +101,7 @@ def test_a_loop_reads_its_own_sequence_and_another():
     step = """last = SequenceAt(before, minus)  row = SequenceAt(rows, i)  item = Add(last, row)
               after = SequenceInsert(before, item)"""
     for rows in "SplitToSequence(x)", "SequenceConstruct(x, x, x)":
-        run(f"rows = {rows}  e = SequenceConstruct(x)  {loop('e', step)}  y = SequenceAt(s, minus)", 0, 3)
+        run(f"rows = {rows}  e = SequenceConstruct(x)  {loop('e', step)}  y = SequenceAt(s, minus)", 0, 3, 0)
 
 
 def test_a_loop_appends_only_sometimes():

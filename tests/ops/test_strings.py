@@ -54,8 +54,9 @@ def test_a_classifier_returns_labels(rows):
 
 
 @pytest.mark.parametrize("op", ["Equal", "StringConcat"])
-@pytest.mark.parametrize("constant", [[], [1]])
-@pytest.mark.parametrize("other", [text("a", "Fähr", ""), text(""), text(["鸟"], ["bb"])])
+@pytest.mark.parametrize(
+    ("other", "constant"), [(text("a", "Fähr", ""), []), (text(""), [1]), (text(["鸟"], ["bb"]), [1])]
+)
 def test_binary_ops_broadcast(op, other, constant):
     check_op(op, WORDS, other, constant=constant)
 

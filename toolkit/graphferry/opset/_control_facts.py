@@ -143,12 +143,11 @@ def _scan(node: Node, infer: _Infer) -> list[Fact]:
     own, captured = _operands(node)
     attributes = node.attributes
     states = len(own) - attributes["num_scan_inputs"]
+    if not 0 <= states < len(own):
+        raise InvalidModelError("its num_scan_inputs does not fit the number of its inputs")
     input_axes = attributes.get("scan_input_axes") or [0] * (len(own) - states)
     output_axes = attributes.get("scan_output_axes") or [0] * (len(node.outputs) - states)
-    if not 0 <= states < len(own) or (len(input_axes) + states, len(output_axes) + states) != (
-        len(own),
-        len(node.outputs),
-    ):
+    if len(input_axes) + states != len(own) or len(output_axes) + states != len(node.outputs):
         raise InvalidModelError("its attributes do not fit the number of its inputs and outputs")
     length, slices = unknown_shape(1)[0], []
     for fact, axis in zip(own[states:], input_axes, strict=True):
