@@ -169,15 +169,13 @@ def resize(
         mode == "nearest" and (coordinates, nearest_mode) in _NEAREST
     ):
         raise Unsupported(f"GE has no {mode} resize with {coordinates} coordinates")
-    target = op.cast(
-        op.dims(*_new_sizes(ge, x, scales, sizes, normal_axes(axes or range(4), 4))), ElementType.INT32
-    )
+    dims = _new_sizes(ge, x, scales, sizes, normal_axes(axes or range(4), 4))
     if mode == "nearest":
         corners, centres = _NEAREST[coordinates, nearest_mode]
         return ge.ResizeNearestNeighborV2(
-            x, op.Slice(target, [2], [4]), align_corners=corners, half_pixel_centers=centres
+            x, op.dims(*dims[2:]), align_corners=corners, half_pixel_centers=centres
         )
-    nothing = np.empty(0, np.float32)
+    nothing, target = np.empty(0, np.float32), op.cast(op.dims(*dims), ElementType.INT32)
     return ge.Resize(x, nothing, nothing, target, mode=mode, coordinate_transformation_mode=coordinates)
 
 
