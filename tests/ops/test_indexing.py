@@ -313,3 +313,20 @@ def test_multinomial():
 def test_bad_nodes_are_refused(op, operands, attributes, error, reason):
     with pytest.raises(error, match=reason):
         run_converted(*one_node(op, X, *operands, constant=range(1, 1 + len(operands)), **attributes))
+
+
+@pytest.mark.parametrize("more", ["", ", axes", ", axes, steps", ', "", steps'])
+@pytest.mark.parametrize("via", [None, ".air"])
+def test_slice_limits_that_are_sliced_out_of_a_table(more, via):
+    model = parse(
+        f"""bag (float[n, 6] x, int64[m] offsets, int64[1] i) => (y) {{
+            j = Add (i, axes)
+            k = Add (j, axes)
+            start = Slice (offsets, i, j)
+            end = Slice (offsets, j, k)
+            y = Slice (x, start, end{more})
+        }}""",
+        axes=np.array([1]),
+        steps=np.array([2]),
+    )
+    check(model, {"x": noise(7, 6), "offsets": np.array([0, 1, 5]), "i": np.array([1])}, via=via)

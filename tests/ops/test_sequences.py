@@ -8,7 +8,7 @@ import pytest
 
 import graphferry
 from graphferry.errors import InvalidModelError, UnsupportedModelError
-from support import TOOLKIT, assert_same, core, layer_types, noise, parse, run_converted, run_onnx
+from support import TOOLKIT, assert_same, check, core, layer_types, noise, parse, run_converted, run_onnx
 
 X = noise(5, 3)
 CONSTANTS = {
@@ -172,3 +172,26 @@ def test_mixed_ranks_need_known_positions():
 def test_a_position_past_the_end_is_an_error():
     with pytest.raises(InvalidModelError, match="out of range for a sequence of 1"):
         run_converted(model_of("s = SequenceConstruct(x)  y = SequenceAt(s, one)"), {})
+
+
+def test_pieces_of_size_one_keep_that_size_however_many_they_are():
+    """PyTorch repeats each row its own number of times so; the piece of `counts` becomes part of a shape."""
+    model = parse(
+        """repeat (float[n] x, int64[n] counts) => (y) <bool always = {1}> {
+            length = Shape (counts)
+            ones = ConstantOfShape <value = int64[1] {1}> (length)
+            items = SplitToSequence (x, ones)
+            times = SplitToSequence (counts, ones)
+            none = SequenceEmpty ()
+            trips = Squeeze (length)
+            runs = Loop (trips, always, none) <body = step (int64 i, bool go, done) => (more, longer) {
+                item = SequenceAt (items, i)
+                count = SequenceAt (times, i)
+                run = Expand (item, count)
+                longer = SequenceInsert (done, run)
+                more = Identity (go)
+            }>
+            y = ConcatFromSequence <axis = 0> (runs)
+        }"""
+    )
+    check(model, {"x": noise(3), "counts": np.array([2, 1, 3])})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphferry.errors import InvalidModelError
+from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Node, Value, bounds, max_dim, min_dim
 from graphferry.opset import Builder, OpRules, broadcast, length_of, normal_axes, normal_axis, unknown_shape
 from graphferry.opset._piecewise import slice_ranges
@@ -76,6 +76,8 @@ def split(
 def slice_facts(
     x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Fact:
+    if not _have_fixed_lengths(starts, ends):
+        return Fact(x.fact.type, unknown_shape(x.rank))
     count = length_of(starts)
     sliced = range(count) if axes is None else axes.ints()
     if sliced is None:
@@ -87,6 +89,10 @@ def slice_facts(
     for axis, start, end, step in zip(normal_axes(sliced, x.rank), *limits, strict=True):
         dims[axis] = _slice_length(dims[axis], start, end, step)
     return Fact(x.fact.type, tuple(dims))
+
+
+def _have_fixed_lengths(starts: Value, ends: Value) -> bool:
+    return starts.fact.static_shape is not None and ends.fact.static_shape is not None
 
 
 def _slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
@@ -118,6 +124,27 @@ def slice_(
     x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
     return x[np.ix_(*slice_ranges(x.shape, starts, ends, axes, steps))]
+
+
+@rules.decomposes("Slice")
+def slice_by_fixed_lengths(
+    op: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value:
+    """Limits that were themselves sliced out of a table have a length that is known only at run time."""
+    if _have_fixed_lengths(starts, ends):
+        raise Unsupported
+    if axes is not None:
+        count = [length_of(axes)]
+        return op.Slice(
+            x, op.Reshape(starts, count), op.Reshape(ends, count), axes, steps and op.Reshape(steps, count)
+        )
+
+    def for_all_axes(limits: Value, default: int) -> Value:
+        return op.Gather(op.dims(limits, [default] * x.rank), np.arange(x.rank))
+
+    return op.Slice(
+        x, for_all_axes(starts, 0), for_all_axes(ends, _ENDLESS), None, steps and for_all_axes(steps, 1)
+    )
 
 
 @rules.facts("Gather")

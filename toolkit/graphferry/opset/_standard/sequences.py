@@ -113,9 +113,9 @@ def split_to_sequence(
     op: Builder, x: Value, split: Value | None = None, *, axis: int, keepdims: int
 ) -> Value:
     axis = normal_axis(axis, x.rank)
-    if split is None:
+    if split is None or (split.fact.uniform == 1 and split.fact.value is None):
         data = _axis_first(op, x, axis)
-        return Stack(op.Unsqueeze(data, [axis + 1]) if keepdims else data).sequence(op)
+        return Stack(op.Unsqueeze(data, [axis + 1]) if keepdims or split else data).sequence(op)
     sizes = op.cast(split, _INT64)
     if not split.rank:
         if (chunk := split.ints()) and chunk[0] <= 0:
