@@ -188,6 +188,7 @@ def test_a_threshold_that_float32_cannot_hold(split, expected):
         ({"nodes_truenodeids": [9, 0, 0]}, "does not exist"),
         ({"nodes_featureids": [5, 0, 0]}, "not among the 5"),
         ({"n_targets": 2**31}, "too large"),
+        ({"nodes_values": [0.0]}, "differ in length"),
         ({"target_ids": [0, 3]}, "not among the 1"),
     ],
 )

@@ -168,3 +168,15 @@ def test_bad_forms_are_named(tmp_path, operands, attributes, reason):
         TOOLKIT.convert(
             one_node("Resize", noise(1, 1, 2, 2), *operands, **attributes), tmp_path / "model.xml"
         )
+
+
+def test_a_table_of_three_axes_that_is_a_weight():
+    model = parse(
+        """positions (float[n, 4, 7] x) => (y) {
+            resized = Resize <mode = "linear"> (table, "", "", sizes)
+            y = Add (x, resized)
+        }""",
+        table=noise(1, 4, 5),
+        sizes=np.array([1, 4, 7]),
+    )
+    check(model, {"x": noise(2, 4, 7)})

@@ -65,6 +65,8 @@ def resize(
     for k, number in enumerate(numbers):
         scale = None if factors is None else factors.item(k)
         _check_axis(number, x.shape[number], shape[number], scale, rounds=rounds)
+    if mode == "linear" and (x.rank == 3 or len(spatial) < x.rank - 2) and x.fact.value is not None:
+        raise Unsupported("the runtime fails when it folds an Interpolate of these axes")
     spatial.sort(key=numbers.__getitem__)
     return ir.Interpolate(
         x,

@@ -20,6 +20,7 @@ from graphferry_onnx._ops._scores import (
 
 rules = OpRules()
 
+_OPTIONAL = ("nodes_hitrates", "nodes_missing")
 _EQUAL, _MEMBER = MODES.index("BRANCH_EQ"), len(MODES)
 
 
@@ -33,6 +34,18 @@ def _column(attributes: dict[str, Any], name: str, dtype: type = np.int64) -> Ar
     return np.array(found.numpy() if isinstance(found, Tensor) else found, dtype).reshape(-1)
 
 
+def _check_lengths(attributes: dict[str, Any], *prefixes: str) -> None:
+    """The attributes with one prefix are the columns of one table. Only some may be left empty."""
+    for prefix in prefixes:
+        lengths = {
+            column.size if isinstance(column, Tensor) else len(column)
+            for name, column in attributes.items()
+            if name.startswith(prefix) and (column or not name.startswith(_OPTIONAL))
+        }
+        if len(lengths) != 1:
+            raise InvalidModelError(f"its {prefix}* attributes are absent or differ in length")
+
+
 def _missing_is_true(attributes: dict[str, Any], count: int) -> Array:
     flags = _column(attributes, "nodes_missing_value_tracks_true")
     return flags if flags.size else np.zeros(count, bool)
@@ -42,6 +55,7 @@ def _listed_scores(
     op: Builder, x: Value, attributes: dict[str, Any], kind: str, count: int, aggregate: str
 ) -> Value:
     """The scores of an ensemble that names each node by its tree and its number within that tree."""
+    _check_lengths(attributes, "nodes_", f"{kind}_")
     trees, names = _column(attributes, "nodes_treeids"), _column(attributes, "nodes_modes", object)
     if unknown := set(names) - {*MODES, "LEAF"}:
         raise Unsupported(f"nodes_modes has the unknown mode {min(unknown)!r}")
@@ -141,6 +155,7 @@ def _with_searches(forest: Forest, branches: Array, members: Array) -> Forest:
 def tree_ensemble(
     op: Builder, x: Value, *, aggregate_function: int, n_targets: int = 1, post_transform: int, **nodes: Any
 ) -> Value:
+    _check_lengths(nodes, "nodes_", "leaf_")
     modes, features = _column(nodes, "nodes_modes"), _features(op, x)
     if aggregate_function not in range(len(AGGREGATES)) or post_transform not in range(len(TRANSFORMS)):
         raise Unsupported(f"{aggregate_function=} or {post_transform=} is unknown")
