@@ -132,7 +132,7 @@ def random_uniform(
         # With seeds of 0 the runtime goes by the clock, so that all nodes draw the same numbers. Adding
         # a stream of this node's own, modulo 1, makes them independent.
         total = op.Add(draw(0, 0), draw(2, zlib.crc32(ir.node.name.encode(errors="replace"))))
-        unit = op.Sub(total, op.Floor(total))
+        unit = op.Mod(total, 1, fmod=1)
     else:
         unit = draw(1, int.from_bytes(struct.pack("<f", seed), "little"))
     return op.cast(unit if (low, high) == (0, 1) else op.Add(op.Mul(unit, high - low), low), type)
