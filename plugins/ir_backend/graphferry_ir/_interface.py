@@ -10,11 +10,20 @@ from graphferry_ir._names import UniqueNames, tensor_name, xml_text
 def separate_outputs(graph: Graph) -> None:
     """Give each named output a port of its own, so that no release mixes up their names."""
     owners = {value: value.name for value in graph.inputs}
-    outputs = [
-        value if owners.setdefault(value, name) == name else _copy(graph, value, name)
-        for value, name in zip(graph.outputs, graph.output_names, strict=True)
-    ]
+    outputs = []
+    for value, name in zip(graph.outputs, graph.output_names, strict=True):
+        is_taken = owners.setdefault(value, name) != name
+        needs_copy = is_taken or (value.node is not None and _is_dynamic_input(value))
+        outputs.append(_copy(graph, value, name) if needs_copy else value)
     graph.set_outputs(outputs, graph.output_names)
+
+
+def _is_dynamic_input(value: Value) -> bool:
+    """Also behind casts that end in its own type, since the runtime drops those."""
+    source = value
+    while source.node and source.node.op_type == "Convert" and source.node.inputs[0]:
+        source = source.node.inputs[0]
+    return source.node is None and source.type is value.type and value.fact.static_shape is None
 
 
 def _copy(graph: Graph, value: Value, name: str) -> Value:
@@ -23,6 +32,10 @@ def _copy(graph: Graph, value: Value, name: str) -> Value:
             Node("StringTensorUnpack", [value], outputs=3, domain="ir", name=f"{name}/parts")
         )
         copy = Node("StringTensorPack", parts.outputs, domain="ir", name=name)
+    elif _is_dynamic_input(value) and value.type.bits >= (16 if value.type.is_float else 8):
+        # The CPU device would drop a Convert, and then return stale memory once the input changes size.
+        op = "Maximum" if value.type.is_float else "BitwiseOr"
+        copy = Node(op, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
     else:
         copy = Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)
     copy.outputs[0].fact = value.fact.without_value()
