@@ -7,7 +7,6 @@ from onnx.reference import ReferenceEvaluator
 
 import graphferry
 from graphferry.errors import InvalidModelError, UnsupportedModelError
-from graphferry.opset import Builder
 from support import check, check_op, layer_types, make_model, noise, parse, run_converted
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
@@ -216,7 +215,7 @@ def decomposing(op):
 
     def rewrite(model, context):
         node = next(node for node in model.graph if node.op == op)
-        builder = Builder.replacing(node, context.ops)
+        builder = context.builder(node)
         builder.commit(builder._apply(context.ops.own("decomposition", op)[0]))
         return True
 

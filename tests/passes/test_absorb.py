@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from graphferry.graph import Layout, Tensor
-from graphferry.passes import simplify
+from graphferry.passes._fold import simplify
 from support import TOOLKIT, check, noise, parse, run_converted
 
 TENSOR, ROWS, COLUMNS = ("", ()), ("<axis=0>", (64,)), ("<axis=-1>", (48,))

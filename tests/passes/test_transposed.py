@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+
 from support import TOOLKIT, assert_same, layer_types, noise, parse, run_ir, run_onnx
 
 TABLE = noise(5000, 300)

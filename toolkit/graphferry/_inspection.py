@@ -29,8 +29,8 @@ from graphferry.opset import OpSet
 from graphferry.opset._constant_facts import operand_layouts
 from graphferry.opset._cost import is_opaque, node_cost
 from graphferry.opset._shapes import MAX_ELEMENTS
-from graphferry.passes import prune
 from graphferry.passes._fold import fold_node
+from graphferry.passes._prune import prune
 from graphferry.passes._shaping.bind import symbols_of
 from graphferry.plugin import Backend
 

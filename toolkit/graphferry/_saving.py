@@ -14,11 +14,11 @@ from graphferry._staging import Staging
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, UnsupportedModelError
 from graphferry.graph import Model
 from graphferry.opset import infer_facts
-from graphferry.passes import prune, simplify
 from graphferry.passes._compress import Compression, compress
-from graphferry.passes._fold import separate_symbols
+from graphferry.passes._fold import separate_symbols, simplify
 from graphferry.passes._lower import lower
 from graphferry.passes._precision import mark_precise
+from graphferry.passes._prune import prune
 from graphferry.passes._structures import resolve_structures
 from graphferry.passes._transposed import share_transposed
 from graphferry.plugin import Backend, Pass, PassContext

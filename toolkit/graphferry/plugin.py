@@ -98,7 +98,7 @@ class PassContext:
 
     def builder(self, place: Graph | Node) -> Builder:
         """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""
-        return Builder.replacing(place, self.ops) if isinstance(place, Node) else Builder(place, self.ops)
+        return Builder._replacing(place, self.ops) if isinstance(place, Node) else Builder(place, self.ops)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from graphferry._verify._trial import Trial
 from graphferry.errors import UsageError
 from graphferry.graph import Graph
 from graphferry.opset import infer_facts
-from graphferry.passes import prune
+from graphferry.passes._prune import prune
 from graphferry.passes._shaping import Shaping
 from graphferry.passes._shaping.plan import Plan
 from graphferry.plugin import Outline

@@ -58,7 +58,7 @@ class Builder:
         self._trial = False
 
     @classmethod
-    def replacing(cls, node: Node, ops: OpSet | None, depth: int = 0, *, trial: bool = False) -> Builder:
+    def _replacing(cls, node: Node, ops: OpSet | None, depth: int = 0, *, trial: bool = False) -> Builder:
         """A builder for what will stand in a node's place. End with `commit` or `discard`."""
         if node.graph is None:
             raise InvalidModelError(f"{node} is not in a graph")

@@ -59,7 +59,7 @@ def _by_rule(node: Node, rules: tuple[Rule, ...]) -> Dim:
 
 
 def _by_decomposition(node: Node, rule: Rule, ops: OpSet, depth: int) -> Dim:
-    builder = Builder.replacing(node, ops, depth + 1, trial=True)
+    builder = Builder._replacing(node, ops, depth + 1, trial=True)
     try:
         builder._apply(rule)
         return total([node_cost(part, ops, depth + 1) for part in builder._created])

@@ -84,7 +84,7 @@ def _facts(node: Node, op: str, ops: OpSet, depth: int) -> list[Fact]:
 
 def _trial(rule: Rule, node: Node, ops: OpSet, depth: int) -> list[Fact]:
     """The facts of a decomposition's results. It is built beside the node and then removed."""
-    builder = _builder.Builder.replacing(node, ops, depth + 1, trial=True)
+    builder = _builder.Builder._replacing(node, ops, depth + 1, trial=True)
     try:
         return [value.fact if value else Fact() for value in builder._apply(rule)]
     finally:
@@ -93,7 +93,7 @@ def _trial(rule: Rule, node: Node, ops: OpSet, depth: int) -> list[Fact]:
 
 def _expand(node: Node, rules: tuple[Rule, ...], ops: OpSet) -> bool:
     for rule in rules:
-        builder = _builder.Builder.replacing(node, ops)
+        builder = _builder.Builder._replacing(node, ops)
         try:
             builder.commit(builder._apply(rule))
         except Unsupported:

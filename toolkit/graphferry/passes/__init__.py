@@ -1,6 +1,1 @@
-"""Rewrites from graph to graph."""
-
-from graphferry.passes._fold import fold, simplify
-from graphferry.passes._prune import prune
-
-__all__ = ["fold", "prune", "simplify"]
+"""Rewrites from graph to graph. They are the pipeline's own, and export no names."""

@@ -39,7 +39,7 @@ def _absorb(change: Node, dequantizer: Node, old: Layout, ops: OpSet) -> None:
     new = old.reshaped(shape) if perm is None else old.transposed(perm)
     if new is None:
         return
-    op = Builder.replacing(change, ops)
+    op = Builder._replacing(change, ops)
     try:
         op.commit([rule(op, dequantizer, old, new, perm)], [dequantizer])
     except Unsupported:

@@ -60,7 +60,7 @@ class _Lowering:
         op, errors = node.op, []
         for rule in self.ops.find("lowering", op) + self.ops.find("decomposition", op):
             try:
-                builder = Builder.replacing(node, self.ops, depth)
+                builder = Builder._replacing(node, self.ops, depth)
             except Unsupported as error:
                 errors.append(error)
                 break

@@ -30,7 +30,7 @@ def share_transposed(graph: Graph, ops: OpSet) -> None:
     }
     for node, weight in products:
         if original := originals[weight]:
-            op = Builder.replacing(node, ops)
+            op = Builder._replacing(node, ops)
             product = op.Gemm(node.inputs[0], original, transB=1)
             op.commit([product], [v.node for v in node.inputs[1:] if v and v.node])
     if any(originals.values()):

@@ -115,7 +115,7 @@ def _computed(case: _Case) -> Iterator[tuple[str, Sequence[Array]]]:
 
 def _decomposed(case: _Case, graph: Graph, node: Node, rule: Rule) -> list[Array]:
     """Decompose for inputs that are unknown, and only then give them their values."""
-    replacing = Builder.replacing(node, case.ops)
+    replacing = Builder._replacing(node, case.ops)
     replacing.commit(replacing._apply(rule))
     front, back = Builder(graph, None, next(iter(graph), None)), Builder(graph, None)
     for value, tensor in zip(graph.inputs, case.inputs.values(), strict=True):

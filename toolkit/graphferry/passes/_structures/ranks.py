@@ -192,14 +192,14 @@ class RankResolver:
         """The source would fail whenever it took that branch, so no result of a sound run changes."""
         reason = str(dead.fault).partition("\n")[0]
         self.warnings.append(f"{node}: its {dead.name} was left out, as it could only fail: {reason}")
-        op = Builder.replacing(node, self._ops)
+        op = Builder._replacing(node, self._ops)
         node.set_inputs([op.constant(np.array(dead.name != "then_branch")), *node.inputs[1:]])
         infer_node(node, self._ops)
         return [node]
 
     def _squeeze(self, node: Node) -> list[Node]:
         """With no axes given, whether a free axis goes is a condition like any other."""
-        x, op = node.inputs[0], Builder.replacing(node, self._ops)
+        x, op = node.inputs[0], Builder._replacing(node, self._ops)
         assert x is not None
         ones = [k for k, dim in enumerate(x.shape) if dim == 1]
         return op.commit([_squeezing(op, x, _free_axes(node), ones)])

@@ -45,7 +45,7 @@ def resolve_sequences(graph: Graph, ops: OpSet) -> bool:
 
 def _decompose(node: Node, ops: OpSet) -> list[Node] | None:
     for rule in ops.own("decomposition", node.op):
-        op = Builder.replacing(node, ops)
+        op = Builder._replacing(node, ops)
         try:
             return op.commit(op._apply(rule))
         except Unsupported:
@@ -76,7 +76,7 @@ def _ready_for(node: Node, outer: Value, inners: Sequence[Value], ops: OpSet) ->
     readers = [reader for inner in inners for reader in inner.consumers if reader.op == "SequenceAt"]
     if node.op == "If" or all(reader.inputs[1] and reader.inputs[1].fact.value for reader in readers):
         return outer
-    op = Builder.replacing(node, ops)
+    op = Builder._replacing(node, ops)
     try:
         return Stack.of(op, outer).sequence(op) if items_of(outer) else outer
     except Unsupported:
@@ -100,7 +100,7 @@ def _cross_borders(node: Node, ops: OpSet) -> list[Node] | None:
     """Replace an If or a Loop that returns structures by one that returns only tensors."""
     if node.op not in _CROSSINGS or all(value.fact.kind == "tensor" for value in node.outputs):
         return None
-    op, attributes = Builder.replacing(node, ops), node.attributes
+    op, attributes = Builder._replacing(node, ops), node.attributes
     node.attributes = {key: value.copy() for key, value in attributes.items()}
     try:
         return op.commit(_CROSSINGS[node.op](op, node, ops))
