@@ -253,3 +253,18 @@ def test_dequantize_packed(name, elements, size):
 def test_a_format_with_a_codebook_is_refused():
     with pytest.raises(UnsupportedModelError, match="gguf:iq1_s"):
         check_op("DequantizePacked", codes(u8, 50), format="gguf:iq1_s", shape=[256], opset=29, expected=[])
+
+
+def test_an_infinite_scale_does_not_become_the_limits_of_a_kernel(tmp_path):
+    """Calibration leaves one on a mask that holds -inf."""
+    model = parse(
+        """g (float[n, 8] x) => (y) {
+            q = QuantizeLinear (x, scale, zero)
+            d = DequantizeLinear (q, scale, zero)
+            y = MatMul (d, d)
+        }""",
+        scale=f32(np.inf),
+        zero=i8(-128),
+    )
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert "FakeQuantize" not in layer_types(tmp_path / "m.xml")

@@ -30,7 +30,7 @@ def quantize(
     if x.fact.value or result.type not in _LOWEST or not x.type.is_float or not _reaches_kernel(result):
         raise Unsupported
     steps, zeros = scale.array(), zero_point.array() if zero_point else np.zeros(())
-    if steps is None or zeros is None or steps.ndim > 1 or not np.all(steps > 0):
+    if steps is None or zeros is None or steps.ndim > 1 or not np.all(np.isfinite(steps) & (steps > 0)):
         raise Unsupported
     low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
     shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
