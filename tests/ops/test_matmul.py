@@ -3,7 +3,7 @@ import pytest
 
 from graphferry.errors import InvalidModelError
 from graphferry.opset._standard.einsum import einsum_cost
-from support import TOOLKIT, check_op, noise
+from support import TOOLKIT, check, check_op, noise, parse
 from support.numerics import floats, folded, one_node, written
 
 EQUATIONS = {
@@ -110,3 +110,19 @@ def test_det_pivots_and_survives_singular_matrices():
         [[0, 1, 0], [1, 0, 0], [0, 0, 1]],
     )
     check_op("Det", x, expected=[floats(6, 0, -1)])
+
+
+@pytest.mark.parametrize("width", [4, 5])
+@pytest.mark.parametrize("then", ["Mul (active, scale)", "BatchNormalization (active, v, v, v, v)"])
+def test_a_linear_layer_on_images_before_an_op_on_each_channel(width, then):
+    model = parse(
+        f"""bands (float[n, 4, 6, 8] x) => (y) {{
+            product = MatMul (x, w)
+            active = Relu (product)
+            y = {then}
+        }}""",
+        w=noise(8, width),
+        scale=noise(4, 1, 1),
+        v=np.abs(noise(4)),
+    )
+    check(model, {"x": noise(2, 4, 6, 8)})

@@ -151,3 +151,20 @@ def test_extremes_of_large_integers_are_exact(kind, rows):
     x = np.random.default_rng(0).integers(-(2**31), 2**31, (rows, 4, 2), np.int32)
     x[:, 0], x[:, 1] = 2**31 - 1, -(2**31)
     check_op(f"Reduce{kind}", x, ints(0, 2), constant=[1], keepdims=0)
+
+
+@pytest.mark.parametrize("kind", ["Sum", "Mean", "Max", "LogSumExp"])
+@pytest.mark.parametrize(
+    ("axis", "keepdims", "shape"), [(2, 0, (3,)), (-1, 1, (3, 1)), (0, 1, (1, 3, 1))], ids=str
+)
+def test_a_reduction_of_three_axes_before_an_op_on_each_channel(kind, axis, keepdims, shape):
+    model = parse(
+        f"""pool (float[n, 3, 5] x) => (y) {{
+            pooled = Reduce{kind} <keepdims = {keepdims}> (x, axes)
+            active = Relu (pooled)
+            y = Mul (active, scale)
+        }}""",
+        axes=ints(axis),
+        scale=noise(*shape),
+    )
+    check(model, {"x": noise(6, 3, 5)})

@@ -88,8 +88,6 @@ def _exact_quotient(ir: Target, a: Value, b: Value, estimate: Value) -> Value:
     """Dividing what the estimate leaves over brings it within one, and the remainder's sign settles that."""
     op = ir.op
     quotient = op.Add(estimate, _divide(ir, op.Sub(a, op.Mul(estimate, b)), b))
-    if a.type.is_unsigned:
-        return op.Where(op.Greater(op.Mul(quotient, b), a), op.Sub(quotient, 1), quotient)
     sign = op.Sign(a)
     overshot = op.Less(op.Mul(op.Sub(a, op.Mul(quotient, b)), sign), 0)
     return op.Where(overshot, op.Sub(quotient, op.Mul(sign, op.Sign(b))), quotient)

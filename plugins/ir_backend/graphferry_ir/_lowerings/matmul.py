@@ -3,6 +3,7 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._channels import meets_channels
 
 lowers = Lowerings()
 
@@ -11,9 +12,18 @@ lowers = Lowerings()
 def matmul(ir: Target, a: Value, b: Value) -> Value:
     if a.fact.shape and a.shape[-1] == 0:  # The CPU device would leave the result unwritten.
         raise Unsupported
+    if _confuses_channels(a, b, ir.node.outputs[0]):
+        # Gather keeps the ops apart; the runtime would undo a Squeeze or a Reshape.
+        return ir.op.Gather(ir.op.MatMul(ir.op.Unsqueeze(a, [1]), b), 0, axis=1)
     if groups := _groups_to_spell_out(a, b):
         a = ir.op.Expand(a, [groups, 1, 1])
     return ir.MatMul(a, b, transpose_a=False, transpose_b=False)
+
+
+def _confuses_channels(a: Value, b: Value, product: Value) -> bool:
+    """After weights meet four or more axes of a dynamic shape, the CPU device fuses axis 1 as the last."""
+    is_dynamic = len(a.fact.shape or ()) > 3 and a.fact.static_shape is None and a.shape[1] != 1
+    return is_dynamic and len(b.fact.static_shape or ()) == 2 and meets_channels(product)
 
 
 def _groups_to_spell_out(a: Value, b: Value) -> int:

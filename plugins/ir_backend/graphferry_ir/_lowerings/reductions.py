@@ -5,6 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
+from graphferry_ir._lowerings._channels import meets_channels
 from graphferry_ir._lowerings._integers import is_shape, unfused
 
 lowers = Lowerings()
@@ -29,6 +30,12 @@ def reduce(
         axes = op.dims(sorted({normal_axis(axis, x.rank) for axis in known}))
     elif known is None and not keepdims:
         raise Unsupported("the runtime cannot tell the rank of the result")
+
+    keeps_channels = x.fact.shape and x.rank == 3 and (known := axes.ints()) and 1 not in known
+    if keeps_channels and meets_channels(ir.node.outputs[0]):
+        # The CPU device takes axis 0 for the channels of what it fuses into a reduction of three axes.
+        y = op.call(op_type, op.Unsqueeze(x, [3]), op.dims(axes, 3), keepdims=keepdims)
+        return op.Squeeze(y, [3]) if keepdims else y
 
     def reduced(x: Value) -> Value:
         out = ir.node.outputs[0].fact._replace(type=x.type)

@@ -113,6 +113,10 @@ def _proto(node: Node) -> onnx.NodeProto:
             value = numpy_helper.from_array(value.numpy())
         elif kind == onnx.AttributeProto.FLOAT:
             value = float(value)
+        elif kind == onnx.AttributeProto.STRING:
+            value = value.encode("utf-8", "surrogateescape")
+        elif kind == onnx.AttributeProto.STRINGS:
+            value = [text.encode("utf-8", "surrogateescape") for text in value]
         call.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     return call
 

@@ -122,8 +122,8 @@ def _bits_of(op: Builder, x: Value) -> Value:
     for bit in reversed(range(len(units).bit_length())):
         higher = op.Add(field, 1 << bit)
         field = op.Where(op.GreaterOrEqual(size, op.Gather(floors, higher)), higher, field)
-    inverse_units = np.append(1 / units, np.float32(0))
-    significand = op.Cast(op.Mul(op.Mul(size, op.Gather(inverse_units, field)), one), to=_T.INT32)
+    scales = np.append(2 / units, np.float32(0))  # Doubled, so that none is subnormal.
+    significand = op.Cast(op.Mul(op.Mul(size, op.Gather(scales, field)), one // 2), to=_T.INT32)
     mantissa = op.Where(op.IsInf(real), 0, op.BitwiseAnd(significand, one - 1))
     bits = op.BitwiseOr(op.Mul(field, one), mantissa)
     bits = op.Where(op.IsNaN(real), len(units) * one + one // 2, bits)
