@@ -187,3 +187,12 @@ def test_large_integers_pass_through_unchanged(body):
     limits = {"zero": np.float32(0), "least": np.int32(-(2**24) - 1), "most": np.int32(2**31 - 1)}
     model = parse(f"g (float[n] x, int32[n] i) => (y) {{ {body} }}", **limits)
     check(model, {"x": noise(99), "i": spread(np.int32, 99)})
+
+
+def test_looking_for_nan_and_infinity_leaves_the_operand_alone():
+    model = parse(
+        "g (float[64] x) => (p, q, y) { a = Neg(x)  p = IsInf(a)  q = IsNaN(a)  y = Less(a, zero) }",
+        zero=np.float32(0),
+    )
+    for _ in range(8):  # The CPU device orders the fused ops anew each time that it compiles.
+        check(model, {"x": np.append(noise(61), floats(INF, -INF, NAN))})

@@ -160,21 +160,14 @@ def round_(ir: Target, x: Value) -> Value:
     return ir.Round(x, mode="half_to_even")
 
 
-@lowers("IsNaN")
-def is_nan(ir: Target, x: Value) -> Value:
-    return ir.IsNaN(_computable(ir, x))
-
-
-@lowers("IsInf")
-def is_inf(ir: Target, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
-    if x.type in _CLAMPED:
+@lowers("IsInf", "IsNaN")
+def classify(ir: Target, x: Value, **signs: int) -> Value:
+    """These become comparisons: fused, IR's own ops can spoil the operand for its other readers."""
+    if x.type.bits <= 8:
+        return ir.op.call(ir.node.op, ir.op.cast(x, ElementType.FLOAT), **signs)
+    if ir.node.op == "IsInf":
         raise Unsupported
-    x = _computable(ir, x)
-    return ir.IsInf(x, detect_negative=bool(detect_negative), detect_positive=bool(detect_positive))
-
-
-def _computable(ir: Target, x: Value) -> Value:
-    return x if x.type.bits > 8 else ir.op.cast(x, ElementType.FLOAT)
+    return _chain(ir, "NotEqual", x, x)
 
 
 @lowers("Clip")

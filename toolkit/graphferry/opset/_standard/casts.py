@@ -116,16 +116,15 @@ def _float_of(op: Builder, bits: Value, type: ElementType) -> Value:
 def _bits_of(op: Builder, x: Value) -> Value:
     """The bits as a sign-extended int32. The exponent field is found by bisection, which rounds nothing."""
     one, units = 1 << _MANTISSA_BITS[x.type], _units(x.type)
-    real = op.cast(x, _T.FLOAT)
-    size, field = op.Abs(real), op.constant(0, _T.INT32)
+    is_negative = op.Less(op.Add(x, op.Reciprocal(x)), 0)  # The reciprocal shows the sign of -0.
+    size, field = op.cast(op.Abs(x), _T.FLOAT), op.constant(0, _T.INT32)
     floors = np.append(units, np.float32(np.inf))
     for bit in reversed(range(len(units).bit_length())):
         higher = op.Add(field, 1 << bit)
         field = op.Where(op.GreaterOrEqual(size, op.Gather(floors, higher)), higher, field)
     scales = np.append(2 / units, np.float32(0))  # Doubled, so that none is subnormal.
     significand = op.Cast(op.Mul(op.Mul(size, op.Gather(scales, field)), one // 2), to=_T.INT32)
-    mantissa = op.Where(op.IsInf(real), 0, op.BitwiseAnd(significand, one - 1))
+    mantissa = op.Where(op.IsInf(x), 0, op.BitwiseAnd(significand, one - 1))
     bits = op.BitwiseOr(op.Mul(field, one), mantissa)
-    bits = op.Where(op.IsNaN(real), len(units) * one + one // 2, bits)
-    is_negative = op.Or(op.Less(real, 0), op.Less(op.Reciprocal(real), 0))  # The second finds -0.
+    bits = op.Where(op.IsNaN(x), len(units) * one + one // 2, bits)
     return op.Where(is_negative, op.BitwiseOr(bits, -(1 << (x.type.bits - 1))), bits)
