@@ -60,6 +60,8 @@ class _Importer:
         """Add the ops of a GE graph, given the values of its Data ops. Returns its results."""
         values: dict[Output | None, Value | None] = {None: None}
         for op in in_order(source):
+            if any(port.source not in values for port in op.inputs):
+                raise InvalidModelError(f"the op {op.name!r} reads an output that its producer cannot have")
             operands = [values[port.source] for port in op.inputs]
             if op.type == "Data":
                 values[op.output()] = inputs[op]

@@ -49,6 +49,8 @@ def type_name(type: ElementType) -> str:
 
 def attribute_text(value: object) -> str:
     if isinstance(value, str):
+        if not value.isprintable():
+            raise Unsupported(f"IR cannot hold the attribute value {value!r:.60}")
         return value
     if isinstance(value, bool):
         return "true" if value else "false"
