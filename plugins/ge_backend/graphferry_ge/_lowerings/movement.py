@@ -6,7 +6,7 @@ import numpy as np
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Expr, Fact, Tensor, Value, bounds
-from graphferry.opset import length_of, normal_axes, normal_axis
+from graphferry.opset import length_of, normal_axes, normal_axis, unknown_shape
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 from graphferry_ge.opdesc._descs import TYPE_CODES
 
@@ -74,7 +74,12 @@ def transpose(ge: Ge, x: Value, *, perm: tuple[int, ...] | None) -> Value:
 
 @lowers("Concat")
 def concat(ge: Ge, *parts: Value, axis: int) -> Value:
-    return ge.ConcatD(*parts, concat_dim=axis, N=len(parts))
+    kept = [x for x in parts if x.fact.shape is None or x.shape[axis] != 0] or parts[:1]
+    if len(kept) == 1:
+        return kept[0]
+    if kept[0].type in (ElementType.DOUBLE, ElementType.STRING):  # Which ConcatD lacks.
+        return ge.ConcatV2(*kept, axis, N=len(kept))
+    return ge.ConcatD(*kept, concat_dim=axis, N=len(kept))
 
 
 @lowers("Split")
@@ -140,15 +145,28 @@ def pad(ge: Ge, x: Value, pads: Value, fill: Value | None = None, *, mode: str) 
     amounts = elements(pads)
     if mode not in ("constant", "edge", "reflect"):
         raise Unsupported(f"PadV3 has no {mode=}")
+    value = ge.op.Reshape(fill, []) if fill and mode == "constant" and fill.fact.shape != (0,) else None
+    if not x.rank:
+        return x
     if not amounts or any(bounds(amount)[0] < 0 for amount in amounts):
-        raise Unsupported("PadV3 needs pads that are known not to crop")
+        if mode != "constant":
+            raise Unsupported("PadV3 needs pads that are known not to crop")
+        return _pad_then_crop(ge, x, ge.op.cast(pads, _INT64), value)
     room = (
         bounds(size - amount)[1] for amount, size in zip(amounts, x.shape * 2, strict=True) if amount != 0
     )
     if mode == "reflect" and min(room, default=1) < 1:
         raise Unsupported("PadV3 reflects only once")
-    value = ge.op.Reshape(fill, []) if fill and mode == "constant" and fill.fact.shape != (0,) else None
     return ge.PadV3(x, pads, value, mode=mode, paddings_contiguous=False)
+
+
+def _pad_then_crop(ge: Ge, x: Value, pads: Value, value: Value | None) -> Value:
+    """GE does not say what a negative pad does."""
+    op, rank, grown = ge.op, x.rank, Fact(x.type, unknown_shape(x.rank))
+    padded = ge.PadV3(x, op.Max(pads, 0), value, paddings_contiguous=False, out=grown)
+    cuts = op.Min(pads, 0)
+    ends = op.Add(op.Shape(padded), op.Slice(cuts, [rank], [2 * rank]))
+    return op.Slice(padded, op.Neg(op.Slice(cuts, [0], [rank])), ends)
 
 
 @lowers("DepthToSpace")

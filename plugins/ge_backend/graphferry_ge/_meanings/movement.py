@@ -64,6 +64,11 @@ def concat(op: Builder, *parts: Value, concat_dim: int, N: int) -> Value:
     return op.Concat(*parts, axis=concat_dim)
 
 
+@means("ConcatV2")
+def concat_with_axis_input(op: Builder, *operands: Value, N: int) -> Value:
+    return op.Concat(*operands[:-1], axis=sole_int(operands[-1]))
+
+
 @means("Split")
 def split(op: Builder, axis: Value, x: Value, *, num_split: int) -> Sequence[Value]:
     return op.many("Split", _count(op, num_split), x, axis=sole_int(axis), num_outputs=num_split)
