@@ -99,3 +99,8 @@ def test_an_unknown_activation_is_refused(tmp_path):
     operands, attributes = layer("RNN", activations=["Swoosh"])
     with pytest.raises(graphferry.GraphferryError, match="Swoosh"):
         TOOLKIT.convert(one_node("RNN", X, *operands, **attributes), tmp_path / "model.xml")
+
+
+def test_an_unknown_direction_is_refused():
+    with pytest.raises(graphferry.GraphferryError, match="sideways"):
+        check_op("RNN", noise(2, 1, 3), noise(1, 4, 3), noise(1, 4, 4), direction="sideways", expected=[])

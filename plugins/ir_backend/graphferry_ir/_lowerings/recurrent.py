@@ -29,6 +29,8 @@ def _sequence(
     names = [name.lower() for name in activations]
     if rest.keys() - {"linear_before_reset"} or names not in ([], _ACTIVATIONS[kind], _ACTIVATIONS[kind] * 2):
         raise Unsupported("IR's sequences are used only with the default activations and no clip")
+    if direction not in ("forward", "reverse", "bidirectional"):
+        raise Unsupported(f"{direction=} is not supported")
     if lengths:
         raise Unsupported("IR's sequences are used only for sequences of one length")
     directions, hidden = known_dim(weights[1], 0), known_dim(weights[1], 2)
