@@ -266,5 +266,6 @@ def test_an_infinite_scale_does_not_become_the_limits_of_a_kernel(tmp_path):
         scale=f32(np.inf),
         zero=i8(-128),
     )
-    TOOLKIT.convert(model, tmp_path / "m.xml")
+    (warning,) = TOOLKIT.convert(model, tmp_path / "m.xml").warnings
+    assert "scale is infinite" in warning
     assert "FakeQuantize" not in layer_types(tmp_path / "m.xml")

@@ -83,6 +83,8 @@ def quantize(
 ) -> Value:
     _check_blocks(x, scale, axis, block_size)
     target = _quantized_type(zero_point, output_dtype)
+    if scale.fact.uniform == math.inf:
+        op.warn("its scale is infinite, as after calibrating on -inf, so what follows it is undefined")
     division = ElementType(precision) if precision else _FLOAT
     x, scale = op.cast(x, division), _spread(op, op.cast(scale, division), x, axis, block_size)
     steps = op.Div(x, scale)
