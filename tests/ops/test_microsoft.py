@@ -140,6 +140,12 @@ def test_op(op, operands, attributes):
     check(*one_node(op, operands, ["y"], constant, **attributes))
 
 
+def test_a_quantized_pool_that_would_count_its_overhang_is_refused():
+    attributes = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1}
+    with pytest.raises(UnsupportedModelError, match="count_include_pad"):
+        check(*one_node("QLinearAveragePool", [*Q, *OUT], ["y"], range(1, 5), **attributes))
+
+
 @pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
 def test_skip_normalization_returns_its_sum(op):
     betas = [noise(8, seed=1)] * (1 + (op == "SkipLayerNormalization"))

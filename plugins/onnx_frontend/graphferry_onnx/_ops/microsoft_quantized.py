@@ -50,6 +50,8 @@ def unary(
     channels_last: int = 0,
     **attributes: Any,
 ) -> Value:
+    if attributes.get("ceil_mode") and attributes.get("count_include_pad"):
+        raise Unsupported("with ceil_mode and count_include_pad, onnxruntime's result is not AveragePool's")
     y = op.DequantizeLinear(x, x_scale, x_zero)
     y = op.call(_float_op(op), _channels_first(op, y) if channels_last else y, **attributes)
     return _requantized(op, _channels_last(op, y) if channels_last else y, y_scale, y_zero, x)

@@ -40,7 +40,7 @@ def _reduce(
     keepdims: int,
     noop_with_empty_axes: int,
 ) -> Any:
-    if not x.size and function in (np.max, np.min):
+    if not x.size and function in (np.max, np.mean, np.min):
         raise Unsupported("the input is empty")
     if function is np.mean and x.dtype.kind in "iu":
         raise Unsupported("NumPy's mean of integers is a float")
