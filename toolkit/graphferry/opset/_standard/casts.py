@@ -27,6 +27,8 @@ def cast(x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
     source, target = ElementType.of(x.dtype), ElementType(to)
     if target is _T.STRING:
         raise Unsupported("ONNX does not say how a number is spelt")
+    if x.dtype.kind == "c":
+        raise Unsupported("ONNX has no cast from complex numbers")
     if (source, target) == (_T.FLOAT, _T.FLOAT16) and x.size >= _TUNED_SIZE:
         import numkong
 
