@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint generated benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo/model.onnx
@@ -10,12 +10,18 @@ demo: .venv/installed
 	$(BIN)/graphferry convert build/demo/model.onnx build/demo/model.air
 
 test: .venv/installed-for-tests
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+
+# Run after adding or moving a rule, or changing a public name.
+generated: .venv/installed-for-tests
+	$(BIN)/python tests/test_rule_index.py
+	$(BIN)/python docs/update_operators.py
+	$(BIN)/python tests/test_public_surface.py
 
 benchmark: .venv/installed-for-tests
 	$(BIN)/python benchmarks/compare.py

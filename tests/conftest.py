@@ -1,3 +1,8 @@
 import os
 
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+
+def pytest_collection_modifyitems(items):
+    """ONNX's suite is by far the longest test, so it starts first and the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_onnx_suite.py")

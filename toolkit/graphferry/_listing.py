@@ -73,4 +73,4 @@ def _formats(formats: Iterable[Frontend | Backend]) -> tuple[FormatInfo, ...]:
 
 
 def _ops(collections: Iterable[OpRules | Lowerings]) -> tuple[str, ...]:
-    return tuple(sorted({rule.op for collection in collections for rule in collection._rules}))
+    return tuple(sorted({op for collection in collections for op in collection._ops()}))

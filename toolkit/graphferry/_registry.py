@@ -17,7 +17,6 @@ from graphferry._selection import Plugin
 from graphferry.errors import PluginError, UsageError
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, OpRules, OpSet
-from graphferry.opset._standard import standard_rules
 from graphferry.plugin import API_VERSION, Backend, Frontend, Pass, Runner
 from graphferry.postponed import ConstantData
 
@@ -71,7 +70,9 @@ class Registry:
         """All op rules, with the lowerings of one backend."""
 
         def gather() -> OpSet:
-            offers: list[tuple[str, Sequence[OpRules | Lowerings]]] = [("", standard_rules())]
+            offers: list[tuple[str, Sequence[OpRules | Lowerings]]] = [
+                ("", OpRules.in_package("graphferry.opset._standard"))
+            ]
             offers += self.offers(OpRules).items()
             offers += self.offers(Lowerings, backend).items() if backend else ()
             return OpSet((plugin, rules) for plugin, items in offers for rules in items)

@@ -33,11 +33,7 @@ def graphferry_frontends() -> list[Frontend]:
 
 @hookimpl(trylast=True)
 def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
-    if backend != "ge":
-        return None
-    from graphferry_ge._lowerings import all_lowerings
-
-    return all_lowerings()
+    return Lowerings.in_package("graphferry_ge._lowerings") if backend == "ge" else None
 
 
 @hookimpl(trylast=True)

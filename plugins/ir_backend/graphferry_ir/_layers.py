@@ -27,6 +27,7 @@ class Layer(NamedTuple):
 class _Form:
     def __init__(self, layer: Layer, ports: Sequence[tuple[str, tuple[int, ...], bool]]) -> None:
         self.root = etree.Element("layer")
+        self.last = Layer({}, {}, 0, [])
         self.root.tail = "\n"
         self.data = etree.SubElement(self.root, "data") if layer.data else None
         self.fused = None
@@ -46,6 +47,12 @@ class _Form:
             self.ports.append(etree.SubElement(outputs, "port", id=str(k), precision=precision))
             for dim in dims:
                 etree.SubElement(self.ports[-1], "dim").text = str(dim)
+
+
+def _update(element: etree._Element, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    for name, text in new.items():
+        if old.get(name) != text:  # Comparing is far cheaper than setting.
+            element.set(name, text)
 
 
 class Layers:
@@ -77,11 +84,10 @@ class Layers:
             if len(self._forms) >= self._MAX_FORMS:
                 self._forms.clear()
             form = self._forms[key] = _Form(layer, ports)
-        for name, text in layer.head.items():
-            form.root.set(name, text)
+        _update(form.root, form.last.head, layer.head)
         if form.data is not None:
-            for name, text in layer.data.items():
-                form.data.set(name, text)
+            _update(form.data, form.last.data, layer.data)
+        form.last = layer
         if form.fused is not None:
             form.fused.set("value", layer.fused_names)
         for port, (_, names) in zip(form.ports, layer.outputs, strict=True):

@@ -12,11 +12,7 @@ def graphferry_backends() -> list[Backend]:
 
 @hookimpl(trylast=True)
 def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
-    if backend != "ir":
-        return None
-    from graphferry_ir._lowerings import all_lowerings
-
-    return all_lowerings()
+    return Lowerings.in_package("graphferry_ir._lowerings") if backend == "ir" else None
 
 
 @hookimpl

@@ -22,9 +22,7 @@ def graphferry_frontends() -> list[Frontend]:
 
 @hookimpl(trylast=True)
 def graphferry_ops() -> list[OpRules]:
-    from graphferry_onnx._ops import all_rules
-
-    return all_rules()
+    return OpRules.in_package("graphferry_onnx._ops")
 
 
 @hookimpl

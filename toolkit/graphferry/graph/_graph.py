@@ -143,7 +143,8 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
-        return [value for value in self.attributes.values() if type(value) is Graph]
+        values = self.attributes.values()
+        return [value for value in values if type(value) is Graph] if Graph in map(type, values) else []
 
     @property
     def _is_sink(self) -> bool:

@@ -1,8 +1,8 @@
 """What ops mean, and the means to define more: rules, the builder, and shape arithmetic."""
 
 from graphferry.opset._builder import Builder, Operand
+from graphferry.opset._collectors import Lowerings, OpRules, OpSet
 from graphferry.opset._inference import infer_facts
-from graphferry.opset._rules import Lowerings, OpRules, OpSet
 from graphferry.opset._shapes import (
     broadcast,
     known_dim,

@@ -23,7 +23,8 @@ from graphferry.graph import (
 )
 from graphferry.graph._runtime_info import DECOMPRESSION, PRECISE, Mark, Sticky
 from graphferry.opset import _inference
-from graphferry.opset._rules import OpSet, Rule
+from graphferry.opset._collectors import OpSet
+from graphferry.opset._rules import Rule
 from graphferry.opset._shapes import normal_axis
 from graphferry.opset._signatures import signature
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Layout, Node, Tensor
+from graphferry.opset._collectors import OpSet
 from graphferry.opset._computed import conform, evaluate
 from graphferry.opset._piecewise import RESHAPES
-from graphferry.opset._rules import OpSet
 
 # Each element of their results is an element of their first operand.
 _SELECTORS = RESHAPES | {"Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}

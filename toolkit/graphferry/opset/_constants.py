@@ -13,8 +13,9 @@ from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Fact, Node, Tensor
 from graphferry.graph._runtime_info import DECOMPRESSION
 from graphferry.graph._tensor import Lazy
+from graphferry.opset._collectors import OpSet
 from graphferry.opset._computed import Computed, conform, evaluate, is_piecewise
-from graphferry.opset._rules import OpSet, Rule
+from graphferry.opset._rules import Rule
 from graphferry.opset._shapes import MAX_ELEMENTS
 
 SMALL = 1024

@@ -6,9 +6,10 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Graph, Node, Tensor, Value
 from graphferry.graph._graph import POSTPONED
 from graphferry.opset import _builder, _control_facts
+from graphferry.opset._collectors import OpSet
 from graphferry.opset._constant_facts import describe_constants
 from graphferry.opset._constants import empty_values, fold_values, postpone_values
-from graphferry.opset._rules import OpSet, Rule
+from graphferry.opset._rules import Rule
 from graphferry.opset._signatures import signature
 from graphferry.opset._symbolic import track_dims
 

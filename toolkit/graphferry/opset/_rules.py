@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 from graphferry._blame import describe
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
@@ -15,7 +15,6 @@ from graphferry.graph import Node
 from graphferry.opset._signatures import signature
 
 Kind: TypeAlias = Literal["facts", "evaluation", "cost", "layout", "decomposition", "lowering"]
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -103,86 +102,3 @@ class Rule:
                 if not re.search(f"Any|object|{kinds}", str(found[name].annotation)):
                     return f"its attribute {name} cannot be {value!r:.60}"
         return None
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self._rules: list[Rule] = []
-
-    def _collect(self, kind: Kind, ops: Iterable[str], **flags: Any) -> Callable[[_F], _F]:
-        def register(function: _F) -> _F:
-            self._rules += [Rule(kind, op.replace("::", "."), function, **flags) for op in ops]
-            return function
-
-        return register
-
-
-class OpRules(_Collector):
-    """Collects what ops mean. A plugin returns it from the `graphferry_ops` hook.
-
-    An op is named "Conv", or with its domain "com.acme.Swoosh"; "com.acme.*" stands for any op of that
-    domain which has no rule of its own. A rule takes the node's inputs by position (None if omitted),
-    its attributes as keyword-only parameters, and the node itself if it has the keyword `node`. It
-    raises Unsupported to decline. So does an evaluation or a decomposition, automatically, when a node
-    sets an attribute that it has no parameter for. It returns one result, or a sequence of them.
-    """
-
-    def facts(self, *ops: str) -> Callable[[_F], _F]:
-        """`rule(*values, **attributes) -> Fact`. An op that has a decomposition can do without."""
-        return self._collect("facts", ops)
-
-    def evaluates(self, *ops: str, elementwise: bool = False) -> Callable[[_F], _F]:
-        """`rule(*arrays, **attributes) -> array`, with which constant operands are folded.
-
-        Large operands of an `elementwise` op, which broadcast as in NumPy, are passed in pieces.
-        """
-        return self._collect("evaluation", ops, elementwise=elementwise)
-
-    def cost(self, *ops: str) -> Callable[[_F], _F]:
-        """`rule(*values, **attributes) -> Dim`: the number of multiply-adds."""
-        return self._collect("cost", ops)
-
-    def layouts(self, *ops: str) -> Callable[[_F], _F]:
-        """`rule(*values, **attributes) -> Layout`: how the op reads a packed operand, or each in turn."""
-        return self._collect("layout", ops)
-
-    def decomposes(self, *ops: str, at_once: bool = False) -> Callable[[_F], _F]:
-        """`rule(builder, *values, **attributes) -> Value`: the op in terms of other ops.
-
-        It is used when a backend cannot lower a node, or `at_once`, as soon as the node's operands have
-        facts. Of several rules for one op, later ones are tried first.
-        """
-        return self._collect("decomposition", ops, at_once=at_once)
-
-
-class Lowerings(_Collector):
-    """Collects one backend's mappings. A plugin returns it from the `graphferry_lowerings` hook.
-
-    `@lowers("Gemm")` registers `rule(target, *values, **attributes) -> Value`, called as OpRules says.
-    """
-
-    def __call__(self, *ops: str) -> Callable[[_F], _F]:
-        return self._collect("lowering", ops)
-
-
-class OpSet:
-    """The rules of all plugins together. Those added later come first."""
-
-    def __init__(self, collections: Iterable[tuple[str, OpRules | Lowerings]] = ()) -> None:
-        self._rules: dict[tuple[Kind, str], tuple[Rule, ...]] = {}
-        for plugin, collection in collections:
-            for rule in collection._rules:
-                named = replace(rule, plugin=plugin) if plugin else rule
-                self._rules[rule.kind, rule.op] = (named, *self.own(rule.kind, rule.op))
-
-    def own(self, kind: Kind, op: str) -> tuple[Rule, ...]:
-        """The rules that name an op."""
-        return self._rules.get((kind, op), ())
-
-    def find(self, kind: Kind, op: str) -> tuple[Rule, ...]:
-        """The rules that name an op, or else those for its whole domain."""
-        return self.own(kind, op) or self.own(kind, "".join(op.rpartition(".")[:2]) + "*")
-
-    def ops(self, kind: Kind) -> list[str]:
-        """The ops that have a rule of this kind."""
-        return [op for found, op in self._rules if found == kind]

@@ -20,9 +20,9 @@ from graphferry.graph import (
     max_dim,
     min_dim,
 )
+from graphferry.opset._collectors import OpSet
 from graphferry.opset._computed import evaluate
 from graphferry.opset._piecewise import RESHAPES
-from graphferry.opset._rules import OpSet
 from graphferry.opset._shapes import MAX_ELEMENTS, dims_in
 
 _TYPES = (ElementType.INT64, ElementType.INT32, ElementType.BOOL)

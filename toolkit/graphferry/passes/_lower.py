@@ -1,9 +1,12 @@
 """Rewrites a graph until it holds only constants and one backend's own ops."""
 
+from collections.abc import Iterator
+
 from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
 from graphferry.graph import Fact, Graph, Node, Value
 from graphferry.opset import Builder, OpSet, Target
 from graphferry.opset._inference import blame, infer_node
+from graphferry.opset._rules import Rule
 from graphferry.opset._shapes import same_dim
 from graphferry.passes._fold import fold_node, sink_constants
 from graphferry.passes._prune import prune
@@ -58,7 +61,7 @@ class _Lowering:
         if (folded := fold_node(node)) is not None:
             return folded
         op, errors = node.op, []
-        for rule in self.ops.find("lowering", op) + self.ops.find("decomposition", op):
+        for rule in self._rules_for(op):
             try:
                 builder = Builder._replacing(node, self.ops, depth)
             except Unsupported as error:
@@ -82,6 +85,10 @@ class _Lowering:
                 return builder.commit(results)
         self._refuse(node, source, errors)
         return None
+
+    def _rules_for(self, op: str) -> Iterator[Rule]:
+        yield from self.ops.find("lowering", op)
+        yield from self.ops.find("decomposition", op)
 
     def _hand_over(self, old: Value, new: Value) -> None:
         """Give a result what was known of the output that it replaces, and the other way round."""
