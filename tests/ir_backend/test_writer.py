@@ -96,15 +96,17 @@ def test_equal_weights_are_stored_once_and_near_equal_ones_are_not(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kernel", ["missing", "declines"])
-def test_weights_are_copied_without_the_kernels_help(tmp_path, monkeypatch, kernel):
+@pytest.mark.parametrize("kernel", ["helps", "missing", "declines"])
+def test_weights_are_copied_with_or_without_the_kernels_help(tmp_path, monkeypatch, kernel):
     def decline(*_):
         raise OSError(errno.EXDEV, "cross-device")
 
-    monkeypatch.setattr(os, "copy_file_range", decline, raising=False)
+    if kernel != "helps":
+        monkeypatch.setattr(os, "copy_file_range", decline, raising=False)
     if kernel == "missing":
         monkeypatch.delattr(os, "copy_file_range")
-    onnx.save(parse("g (float[1] x) => (y) { y = Mul(x, w) }", w=noise(600_000)), tmp_path / "m.onnx")
+    model = parse("g (float[1] x) => (y) { y = Mul(x, w) }", w=noise(600_000))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
     TOOLKIT.convert(tmp_path / "m.onnx", tmp_path / "m.xml")
     assert (tmp_path / "m.bin").read_bytes() == noise(600_000).tobytes()
 

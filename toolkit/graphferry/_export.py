@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from graphferry.postponed import ConstantData
 
 _KERNEL_BYTES = 64 << 20  # Between two chances to report progress or be cancelled.
-_COPY_BYTES = 1 << 20
+_COPY_BYTES = 1 << 18  # Stays in the processor's cache between the read and the write.
+_PAGE = 4096
 
 
 class OutputFile:
@@ -57,15 +58,23 @@ class OutputFile:
         self._file.close()
 
     def _copy(self, source: FileRange) -> None:
-        done = 0
-        if hasattr(os, "copy_file_range") and source.size >= _COPY_BYTES // 16:
-            self._file.flush()
-            with source.file.open() as handle:
+        """The kernel is quick, and can share blocks, only if a byte keeps its place within a page."""
+        offset, end = source.offset, source.offset + source.size
+        with source.file.open() as handle:
+            if (
+                hasattr(os, "copy_file_range")
+                and source.size >= _COPY_BYTES
+                and (offset - self._size) % _PAGE == 0
+            ):
+                self._file.flush()
                 done = _kernel_copy(handle.fileno(), source, self._file.fileno(), self._size)
-            self._size += done
-            self._file.seek(self._size)
-        for part in FileRange(source.file, source.offset + done, source.size - done).split(_COPY_BYTES):
-            self.write(part.read())
+                offset, self._size = offset + done, self._size + done
+                self._file.seek(self._size)
+            buffer = memoryview(bytearray(min(end - offset, _COPY_BYTES)))
+            while offset < end:
+                part = buffer[: min(end - offset, _COPY_BYTES - self._size % _COPY_BYTES)]
+                source.file.fill(handle, offset, part)
+                offset += self.write(part)
 
 
 def _kernel_copy(reader: int, source: FileRange, writer: int, offset: int) -> int:

@@ -14,10 +14,8 @@ from graphferry._staging import Staging
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, UnsupportedModelError
 from graphferry.graph import Model
 from graphferry.opset import infer_facts
-from graphferry.passes._compress import Compression, compress
 from graphferry.passes._fold import separate_symbols, simplify
 from graphferry.passes._lower import lower
-from graphferry.passes._precision import mark_precise
 from graphferry.passes._prune import prune
 from graphferry.passes._structures import resolve_structures
 from graphferry.passes._transposed import share_transposed
@@ -34,7 +32,7 @@ class Saving:
         self._callback = progress
         self._interruption: BaseException | None = None
         self._warnings: dict[str, None] = {}
-        self._compression = Compression(0, 0)
+        self._compressed = self._kept = 0
         self._started = time.perf_counter()
 
     def announce(self, progress: Progress) -> None:
@@ -64,11 +62,8 @@ class Saving:
         share_transposed(graph, ops)
         self._run_passes("simplified", model)
         if compress_to_fp16:
-            mark_precise(graph)
+            self._compress(model)
         self._lower(model)
-        if compress_to_fp16:
-            self._compression = compress(graph, ops, lambda *at: self.announce(Progress("compressing", *at)))
-            self._lower(model)
         self._run_passes("lowered", model)
 
     def write(self, model: Model, path: Path, options: Mapping[str, Any]) -> Report:
@@ -97,8 +92,8 @@ class Saving:
             files=files,
             nbytes=sum(file.stat().st_size for file in files),
             nodes=nodes,
-            compressed=self._compression.compressed,
-            kept_float32=self._compression.kept,
+            compressed=self._compressed,
+            kept_float32=self._kept,
             warnings=tuple(self._warnings),
             seconds=time.perf_counter() - self._started,
             failed_plugins=tuple(name for name, plugin in self._registry.plugins.items() if plugin.failure),
@@ -118,6 +113,18 @@ class Saving:
                 raise PluginError(f"plugin {registry.owner(backend)!r}: {problem}")
             advance(total)
         return tuple(dict.fromkeys([path, *staging.paths]))
+
+    def _compress(self, model: Model) -> None:
+        """Lowerings rearrange weights, so they go first, but only standard ops show what must be exact."""
+        from graphferry.passes._compress import compress
+        from graphferry.passes._precision import mark_precise
+
+        mark_precise(model.graph)
+        self._lower(model)
+        ops = self._registry.ops(self._backend.name)
+        self._compressed, self._kept = compress(
+            model.graph, ops, lambda *at: self.announce(Progress("compressing", *at))
+        )
 
     def _lower(self, model: Model) -> None:
         if not self._backend.lowers:

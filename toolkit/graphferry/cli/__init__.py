@@ -16,7 +16,7 @@ class _Commands(click.Group):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run as a program. The process is then our own, and can be tuned as a library's never may."""
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while the imports run.
-        gc.set_threshold(200_000, 50, 100)  # A graph is many small objects, and nearly all stay alive.
+        gc.set_threshold(1_000_000, 50, 100)  # A graph is many small objects, and nearly all stay alive.
         try:
             return self.main(*arguments, **keywords)
         finally:

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from graphferry._blame import describe
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
@@ -17,8 +17,7 @@ from graphferry.opset._signatures import signature
 Kind: TypeAlias = Literal["facts", "evaluation", "cost", "layout", "decomposition", "lowering"]
 
 
-@dataclass(frozen=True)
-class _Parameters:
+class _Parameters(NamedTuple):
     least: int
     most: float
     keywords: dict[str, bool]  # Whether each has a default.

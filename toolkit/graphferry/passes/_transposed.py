@@ -12,6 +12,7 @@ from graphferry.opset import Builder, OpSet
 from graphferry.opset._computed import Computed, map_ahead
 from graphferry.passes._prune import prune
 
+_TILE = 128
 _WORTHWHILE = 1 << 16  # Elements. Searching among smaller matrices would cost more than it saves.
 
 
@@ -59,7 +60,11 @@ def _is_transpose(a: Tensor, b: Tensor) -> bool:
 
     def agree(box: _boxes.Box) -> bool:
         bits = f"u{tall.type.dtype.itemsize}"
-        return np.array_equal(tall.read(box).view(bits), wide.read(box[::-1]).view(bits).T)
+        rows, columns = tall.read(box).view(bits), wide.read(box[::-1]).view(bits)
+        tiles = (slice(start, start + _TILE) for start in range(0, len(rows), _TILE))
+        return all(np.array_equal(rows[tile].T, columns[:, tile]) for tile in tiles)
 
     corner = tuple(range(min(dim, 8)) for dim in tall.shape)
-    return agree(corner) and all(map_ahead(agree, _boxes.partition(_boxes.whole(tall.shape), PIECE_ELEMENTS)))
+    return agree(corner) and all(
+        map_ahead(agree, _boxes.partition(_boxes.whole(tall.shape), 2 * PIECE_ELEMENTS))
+    )

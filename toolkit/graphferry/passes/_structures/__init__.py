@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-from graphferry.graph import Graph
+from graphferry.graph import Graph, Node
 from graphferry.opset import OpSet
 from graphferry.passes._fold import simplify
-from graphferry.passes._structures.ranks import RankResolver, needs_rank
-from graphferry.passes._structures.sequences import SEQUENCE_OPS, resolve_sequences
 
 
 def resolve_structures(graph: Graph, ops: OpSet, warn: Callable[[str], None]) -> None:
@@ -14,8 +12,11 @@ def resolve_structures(graph: Graph, ops: OpSet, warn: Callable[[str], None]) ->
 
     Each round learns ranks that the next may need. What stays unresolved is refused when it is lowered.
     """
-    while True:
-        nodes = [node for node in graph.walk() if node.op_type in _NOTABLE]
+    while nodes := list(filter(_is_notable, graph.walk())):
+        # Most models have none of these, and are spared the imports.
+        from graphferry.passes._structures.ranks import RankResolver, needs_rank
+        from graphferry.passes._structures.sequences import SEQUENCE_OPS, resolve_sequences
+
         has_sequences = any(node.op in SEQUENCE_OPS for node in nodes)
         if not (has_sequences and resolve_sequences(graph, ops)):
             ranks = RankResolver(ops)
@@ -26,4 +27,8 @@ def resolve_structures(graph: Graph, ops: OpSet, warn: Callable[[str], None]) ->
         simplify(graph, ops)
 
 
-_NOTABLE = SEQUENCE_OPS | {"If", "Squeeze"}
+def _is_notable(node: Node) -> bool:
+    op = node.op_type
+    if op == "Squeeze":
+        return any(value.fact.shape is None for value in node.outputs)
+    return op == "If" or "Sequence" in op or "Optional" in op
