@@ -22,7 +22,7 @@ class ExternalLocation(NamedTuple):
     length: int | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class TensorMetaInfo:
     """A tensor's description. It is a constant if one of `data`, `external` and `any_data` is set."""
 

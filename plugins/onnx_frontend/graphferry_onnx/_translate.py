@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -137,6 +138,7 @@ class _Translator:
     def __init__(self, source: GraphIterator, path: Path | None) -> None:
         self.weights = Weights(path or source.model_dir())
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in source.functions()}
+        self._attribute_tensor = functools.cache(self.weights.tensor)  # Equal attributes are one object.
         self._bodies: dict[GraphIterator, _Contents] = {}
 
     def fill(self, scope: _Scope, source: GraphIterator) -> None:
@@ -244,7 +246,7 @@ class _Translator:
                 self.fill(inner_scopes[-1], value)
                 attributes[key] = inner_scopes[-1].graph
             elif isinstance(value, TensorMetaInfo):
-                attributes[key] = self.weights.tensor(value) if value.is_constant else fact_of(value)
+                attributes[key] = self._attribute_tensor(value) if value.is_constant else fact_of(value)
             elif isinstance(value, list | tuple):
                 is_tensors = bool(value) and isinstance(value[0], TensorMetaInfo)
                 attributes[key] = tuple(map(self.weights.tensor, value) if is_tensors else value)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from graphferry.graph import Graph, Tensor, Value, replace_node
+from graphferry.graph import Graph, Node, Tensor, Value, replace_node
+from graphferry.graph._runtime_info import PRECISE
 from graphferry.opset._shapes import MAX_ELEMENTS
 
 
@@ -14,14 +15,15 @@ def share_constants(graph: Graph) -> None:
             for subgraph in node.subgraphs if node.attributes else ():
                 share_constants(subgraph)
         elif (tensor := (value := node.outputs[0]).fact.value) and not value.is_output:
-            twin = first.setdefault(_identity(tensor), value)
+            twin = first.setdefault(_identity(node, tensor), value)
             if twin is not value:
                 replace_node(node, [twin])
 
 
-def _identity(tensor: Tensor) -> object:
-    """Exporters and lowerings make thousands of equal axes and shapes, so those go by their bytes."""
+def _identity(node: Node, tensor: Tensor) -> object:
+    """Exporters and rules make thousands of equal axes, shapes and literals, so those go by their bytes."""
     is_index = tensor.type.is_integer and tensor.type.bits >= 32 and tensor.size <= MAX_ELEMENTS
-    if is_index and isinstance(tensor.storage, np.ndarray):
+    is_literal = tensor.size == 1 and tensor.type.is_float and PRECISE in node.rt_info
+    if (is_index or is_literal) and isinstance(tensor.storage, np.ndarray):
         return tensor.type, tensor.shape, tensor.storage.tobytes()
     return tensor
