@@ -71,6 +71,7 @@ class UnsupportedModelError(GraphferryError):
         for (op, reason), nodes in groups.items():
             more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
             lines.append(f"  {op} at {', '.join(nodes[:_NODES_NAMED])}{more}: {reason}")
+        lines.append("A plugin can add an op (--plugin), and --input or --output can cut around one.")
         super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
