@@ -62,6 +62,12 @@ def test_constants_whose_place_forbids_rounding_stay_float32(tmp_path, body):
     assert_same(run_ir(tmp_path / "m.xml", feed), run_onnx(model, feed), atol=1e-3)
 
 
+@pytest.mark.parametrize(("rows", "counts"), [(4, (2, 0)), (400, (1, 1))])
+def test_small_constants_stay_float32_where_they_are_a_small_share(tmp_path, rows, counts):
+    text = f"g (float[1,{rows}] x) => (y) {{ a = MatMul(x, w)  y = Add(a, bias) }}"
+    assert compress(parse(text, w=noise(rows, 8), bias=noise(8)), tmp_path) == counts
+
+
 def test_reading_a_shape_does_not_protect_the_weights_before_it(tmp_path):
     model = parse(
         "g (float[n,4] x) => (y) { a = MatMul(x, w)  s = Shape(a)  y = Expand(a, s) }", w=noise(4, 4)

@@ -17,6 +17,7 @@ from graphferry.opset._constants import SMALL
 from graphferry.passes._fold import fold_node
 
 _COARSE = 2048.0  # Above this float16 skips whole numbers, and above 65504 it overflows.
+_NEGLIGIBLE = 0.05  # Small filters and biases cause most of the error, so up to this share they stay.
 _SMALLEST_NORMAL = 2.0**-14
 
 
@@ -32,6 +33,8 @@ def compress(graph: Graph, ops: OpSet, advance: Callable[[int, int], object]) ->
         (node, t) for node in floats if PRECISE not in node.rt_info and (t := node.outputs[0].fact.value)
     ]
     large = list(dict.fromkeys(tensor for _, tensor in candidates if tensor.size > SMALL))
+    if sum(t.size for _, t in candidates if t.size <= SMALL) < _NEGLIGIBLE * sum(t.size for t in large):
+        candidates = [(node, tensor) for node, tensor in candidates if tensor.size > SMALL]
     verdicts, done, total = {}, 0, sum(tensor.nbytes for tensor in large)
     for tensor, verdict in zip(large, map_ahead(_survives, large), strict=True):
         verdicts[tensor] = verdict
