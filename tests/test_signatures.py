@@ -7,7 +7,7 @@ from onnx import defs, helper
 from graphferry.errors import InvalidModelError
 from graphferry.opset import OPSET, standard_ops
 from graphferry.opset._signatures import signature
-from support import TOOLKIT, make_model, noise
+from support import TOOLKIT, make_model, noise, parse
 
 SCHEMAS = {
     f"{s.domain}.{s.name}".lstrip("."): s for s in defs.get_all_schemas() if s.domain or not s.deprecated
@@ -63,3 +63,11 @@ def test_a_malformed_node_is_named_with_its_fault(op, inputs, attributes, messag
     node = helper.make_node(op, inputs, ["y"], name="bad", **attributes)
     with pytest.raises(InvalidModelError, match=f"'bad' .*{message}"):
         TOOLKIT.load(make_model([node], {"x": noise(2), "n": np.zeros(2, np.int64)}, ["y"]))
+
+
+def test_an_omitted_input_cannot_come_between_an_ifs_condition_and_its_captures():
+    text = """g (float[2] x, bool c) => (y) {
+        y = If(c, "") <then_branch = a () => (t) { t = Abs(x) },
+                       else_branch = b () => (e) { e = Neg(x) }> }"""
+    with pytest.raises(InvalidModelError, match="it has 2 inputs"):
+        TOOLKIT.load(parse(text))

@@ -63,10 +63,10 @@ class Signature:
         bound: dict[ElementType | str | None, ElementType] = {}
         for index in range(count):
             port, value = self.input(index), node.inputs[index]
-            if value is None:
+            if value is None and (port or not node.captures):  # Captures must follow the op's own inputs.
                 if port and not port.optional:
                     raise InvalidModelError(f"it needs the input {port.name}")
-            elif port is None:
+            elif port is None or value is None:
                 raise InvalidModelError(f"it has {count} inputs, the op takes {len(self.inputs)}")
             elif port.type and (found := value.fact.type):
                 expected = bound.setdefault(port.type, found) if isinstance(port.type, str) else port.type
