@@ -6,11 +6,11 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Layout, Node, Tensor
 from graphferry.opset._collectors import OpSet
 from graphferry.opset._computed import conform, evaluate
+from graphferry.opset._constants import DEQUANTIZERS
 from graphferry.opset._piecewise import RESHAPES
 
 # Each element of their results is an element of their first operand.
 _SELECTORS = RESHAPES | {"Expand", "Gather", "Slice", "Split", "Tile", "Transpose"}
-_DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
 
 
 def describe_constants(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
@@ -18,7 +18,7 @@ def describe_constants(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
     op = node.op
     if not facts or facts[0].value or not node.inputs or not (first := node.inputs[0]):
         return facts
-    if op in _DEQUANTIZERS and all(value.fact.value for value in node.inputs if value):
+    if op in DEQUANTIZERS and all(value.fact.value for value in node.inputs if value):
         return [facts[0]._replace(stored=next(iter(operand_layouts(node, ops)), None))]
     if op == "ConstantOfShape":
         value: Tensor | None = node.attributes.get("value")

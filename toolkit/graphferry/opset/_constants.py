@@ -24,13 +24,13 @@ MAX_WHOLE_BYTES = 64 << 20
 """The most that folding reads or makes with an op that cannot work piece by piece."""
 _MAX_EMPTY_SPAN = 1 << 48  # NumPy refuses even an empty array whose other dims overflow.
 _GROWTH = 1.5
-_DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
+DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
 
 
 def fold_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact] | None:
     """The facts of a node whose operands are all known, with their values; None to leave it alone."""
     rules = ops.own("evaluation", node.op)
-    if not rules or DECOMPRESSION in node.rt_info or node.op in _DEQUANTIZERS:
+    if not rules or DECOMPRESSION in node.rt_info or node.op in DEQUANTIZERS:
         return None
     inputs = [value and value.fact.value for value in node.inputs]
     tensors = [tensor for tensor in inputs if tensor]
