@@ -2,8 +2,9 @@
 
     python tests/fuzz.py --count 100000
 
-A finding is an exception that is no GraphferryError, a failure inside a plugin, a hang, or a peak of
-memory. Each case follows from the seed and its number alone, so `--start N --count 1` repeats one.
+A finding is an exception that is no GraphferryError, a failure inside a plugin, a Python warning, a hang,
+or a peak of memory. Each case follows from the seed and its number alone, so `--start N --count 1` repeats
+one.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import struct
 import sys
 import tempfile
 import traceback
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -193,10 +195,11 @@ def _ending(toolkit, source, destination, **options):
     previous = signal.signal(signal.SIGPROF, hang)
     signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
     try:
-        toolkit.convert(source, destination, **options)
+        with warnings.catch_warnings(record=True, action="always") as leaked:
+            toolkit.convert(source, destination, **options)
     except (Exception, Hang) as error:
         if isinstance(error, graphferry.GraphferryError) and not isinstance(error, PluginError):
-            return "refused"
+            return _leak(leaked) or "refused"
         while isinstance(error, PluginError) and error.__cause__:
             error = error.__cause__
         *_, last = (f for f in traceback.extract_tb(error.__traceback__) if "/graphferry" in f.filename)
@@ -204,7 +207,11 @@ def _ending(toolkit, source, destination, **options):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
-    return "converted"
+    return _leak(leaked) or "converted"
+
+
+def _leak(leaked):
+    return next((f"{w.category.__name__} at {w.filename}:{w.lineno}" for w in leaked), None)
 
 
 def run(numbers, seed=0, extra=()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from types import SimpleNamespace
 
 import pluggy
@@ -14,8 +14,10 @@ from graphferry.graph import FileRange, Value
 from graphferry.postponed import ConstantData, Piece
 
 
-def constant_resolver(implementations: Iterable[pluggy.HookImpl]) -> Callable[..., ConstantData]:
+def constant_resolver(implementations: Sequence[pluggy.HookImpl]) -> Callable[..., ConstantData]:
     """The hook's caller. It takes the keyword `constant`, and falls back on the toolkit's own answer."""
+    if not implementations:
+        return postponed.resolve_constant
     manager = pluggy.PluginManager("graphferry")
     manager.add_hookspecs(hookspecs)
     for implementation in implementations:

@@ -44,7 +44,7 @@ class Option:
             raise PluginError(f"the default of the option {self.name!r} must be a bool, int, float or str")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frontend:
     """A format to read.
 
@@ -64,7 +64,7 @@ class Frontend:
         _check_suffixes(self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Backend:
     """A format to write.
 
@@ -89,7 +89,7 @@ def _check_suffixes(format: Frontend | Backend) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PassContext:
     """What a pass needs besides the model."""
 
@@ -101,7 +101,7 @@ class PassContext:
         return Builder._replacing(place, self.ops) if isinstance(place, Node) else Builder(place, self.ops)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pass:
     """A rewrite that edits a model in place, for one backend or for all.
 
@@ -138,7 +138,7 @@ class Outline:
     """The element types that it stores or computes in."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Runner:
     """A way to run the files of the frontend or backend named `format`, on the named `runtime`.
 

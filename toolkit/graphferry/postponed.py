@@ -22,6 +22,7 @@ __all__ = ["ConstantData", "is_postponed", "make_postponed_constant", "make_post
 
 Piece: TypeAlias = bytes | bytearray | memoryview | FileRange
 _CHUNK_BYTES = 4 << 20
+_SMALL = 4096  # Elements. Copying so few is quicker than walking their pieces.
 
 
 def make_postponed_constant_from_node(node: Node) -> Value:
@@ -54,7 +55,7 @@ def is_postponed(node: Node) -> bool:
     return POSTPONED in node.rt_info
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ConstantData:
     """The bytes of one constant: row-major, little-endian, with sub-byte elements packed.
 
@@ -88,6 +89,8 @@ def resolve_constant(constant: Value) -> ConstantData:
         return ConstantData(0, (), [text.encode("utf-8", "surrogateescape") for text in tensor.numpy().flat])
     if isinstance(tensor.storage, FileRange):
         return ConstantData(tensor.nbytes, [tensor.storage])
+    if isinstance(tensor.storage, np.ndarray) and tensor.size <= _SMALL and tensor.type.bits >= 8:
+        return ConstantData(tensor.nbytes, [tensor.storage.tobytes()])
     return ConstantData(tensor.nbytes, _encode(tensor))
 
 

@@ -1,16 +1,22 @@
-"""Writes <layer> elements.
+"""Spells <layer> elements.
 
-A tree of the whole document would cost 7 KB a layer, and a new element for each is slow. So there is
-one element for each form of layer, which is filled in and written again.
+A tree of the whole document would cost 7 KB a layer, and even one element for each is slow. So lxml
+writes each form of layer once, with blanks for its values, and a layer only fills in the blanks.
 """
 
+import functools
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lxml import etree
 
 from graphferry.graph import Fact
 from graphferry_ir._vocabulary import PRECISIONS
+
+END = b"</layer>\n"
+_BLANK = "%s"
+_MARKUP = re.compile('[&<>"]')
 
 
 class Layer(NamedTuple):
@@ -23,74 +29,59 @@ class Layer(NamedTuple):
     fused_names: str = ""
     is_decompression: bool = False
 
-
-class _Form:
-    def __init__(self, layer: Layer, ports: Sequence[tuple[str, tuple[int, ...], bool]]) -> None:
-        self.root = etree.Element("layer")
-        self.last = Layer({}, {}, 0, [])
-        self.root.tail = "\n"
-        self.data = etree.SubElement(self.root, "data") if layer.data else None
-        self.fused = None
-        if layer.fused_names or layer.is_decompression:
-            info = etree.SubElement(self.root, "rt_info")
-            if layer.is_decompression:
-                etree.SubElement(info, "attribute", name="decompression", version="0")
-            if layer.fused_names:
-                self.fused = etree.SubElement(info, "attribute", name="fused_names", version="0")
-        if layer.inputs:
-            inputs = etree.SubElement(self.root, "input")
-            for k in range(layer.inputs):
-                etree.SubElement(inputs, "port", id=str(k))
-        self.ports = []
-        outputs = etree.SubElement(self.root, "output") if ports else self.root
-        for k, (precision, dims, _) in enumerate(ports, layer.inputs):
-            self.ports.append(etree.SubElement(outputs, "port", id=str(k), precision=precision))
-            for dim in dims:
-                etree.SubElement(self.ports[-1], "dim").text = str(dim)
-
-
-def _update(element: etree._Element, old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    for name, text in new.items():
-        if old.get(name) != text:  # Comparing is far cheaper than setting.
-            element.set(name, text)
-
-
-class Layers:
-    """Turns layers into elements. Each is valid until the next is asked for."""
-
-    _MAX_FORMS = 2048
-
-    def __init__(self) -> None:
-        self._forms: dict[tuple[Any, ...], _Form] = {}
-
-    def element(self, layer: Layer) -> etree._Element:
-        ports = [
-            (
-                PRECISIONS.get(fact.type, "UNSPECIFIED"),
-                tuple([dim if isinstance(dim, int) else -1 for dim in fact.shape or ()]),
-                bool(names),
-            )
-            for fact, names in layer.outputs
-        ]
-        key = (
-            len(layer.head),
-            layer.inputs,
-            bool(layer.fused_names),
-            layer.is_decompression,
-            *layer.data,
-            *ports,
-        )
-        if (form := self._forms.get(key)) is None:
-            if len(self._forms) >= self._MAX_FORMS:
-                self._forms.clear()
-            form = self._forms[key] = _Form(layer, ports)
-        _update(form.root, form.last.head, layer.head)
-        if form.data is not None:
-            _update(form.data, form.last.data, layer.data)
-        form.last = layer
-        if form.fused is not None:
-            form.fused.set("value", layer.fused_names)
-        for port, (_, names) in zip(form.ports, layer.outputs, strict=True):
+    def encode(self) -> bytes:
+        """Its element, which ends in END."""
+        head, data, inputs, outputs, fused_names, is_decompression = self
+        values = [*head.values(), *data.values()]
+        if fused_names:
+            values.append(fused_names)
+        ports = []
+        for fact, names in outputs:
+            shape = fact.shape or ()
+            ports.append((len(shape), bool(names)))
+            values.append(PRECISIONS.get(fact.type, "UNSPECIFIED"))
             if names:
-                port.set("names", names)
-        return form.root
+                values.append(names)
+            for dim in shape:
+                values.append(str(dim) if isinstance(dim, int) else "-1")
+        if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
+            values = list(map(_escaped, values))
+        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), is_decompression)
+        return (form % tuple(values)).encode()
+
+
+def _escaped(value: str) -> str:
+    return etree.tostring(etree.Element("a", b=value), encoding="unicode")[len('<a b="') : -len('"/>')]
+
+
+@functools.lru_cache(maxsize=512)
+def _form(
+    head: Sequence[str],
+    data: Sequence[str],
+    inputs: int,
+    ports: Sequence[tuple[int, bool]],
+    is_fused: bool,
+    is_decompression: bool,
+) -> str:
+    """A layer with these attributes and ports. Each port is its rank, and whether it has names."""
+    root = etree.Element("layer", dict.fromkeys(head, _BLANK))
+    root.text, root.tail = "", "\n"
+    if data:
+        etree.SubElement(root, "data", dict.fromkeys(data, _BLANK))
+    if is_fused or is_decompression:
+        info = etree.SubElement(root, "rt_info")
+        if is_decompression:
+            etree.SubElement(info, "attribute", name="decompression", version="0")
+        if is_fused:
+            etree.SubElement(info, "attribute", name="fused_names", version="0", value=_BLANK)
+    side = etree.SubElement(root, "input") if inputs else root
+    for k in range(inputs):
+        etree.SubElement(side, "port", id=str(k))
+    side = etree.SubElement(root, "output") if ports else root
+    for k, (rank, is_named) in enumerate(ports, inputs):
+        port = etree.SubElement(side, "port", id=str(k), precision=_BLANK)
+        if is_named:
+            port.set("names", _BLANK)
+        for _ in range(rank):
+            etree.SubElement(port, "dim").text = _BLANK
+    return etree.tostring(root, encoding="unicode")

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOT_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def xml_text(text: str) -> str:
     """Text with the characters that XML cannot hold written as %XX."""
-    return text if text.isprintable() else _NOT_XML.sub(lambda match: f"%{ord(match[0]):02X}", text)
+    return text if text.isprintable() else re.sub(_NOT_XML, lambda match: f"%{ord(match[0]):02X}", text)
 
 
 def tensor_name(name: str) -> str:

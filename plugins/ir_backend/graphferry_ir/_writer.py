@@ -10,7 +10,7 @@ from graphferry.graph import ElementType, Graph, Model, Node, Value, source_name
 from graphferry.plugin import Export, OutputFile
 from graphferry_ir._bodies import Bodies
 from graphferry_ir._interface import interface_names, model_info, separate_outputs
-from graphferry_ir._layers import Layer, Layers
+from graphferry_ir._layers import END, Layer
 from graphferry_ir._names import UniqueNames, name_list, tensor_name, xml_text
 from graphferry_ir._vocabulary import VERSIONS, attribute_text, shape_text, type_name
 from graphferry_ir._weights import Weights
@@ -25,7 +25,8 @@ def write(model: Model, export: Export) -> None:
     graph, document = model.graph, export.open(export.path)
     weights = Weights(export, export.open(export.path.with_suffix(".bin")))
     separate_outputs(graph)
-    with etree.xmlfile(document, encoding="utf-8") as xml:
+    # Unbuffered, so that what is already text can go to the file between lxml's own writes.
+    with etree.xmlfile(document, encoding="utf-8", buffered=False) as xml:
         xml.write_declaration()
         # Some releases look for the version only in the first few hundred bytes.
         with xml.element("net", {"version": "11", "name": xml_text(graph.name or "model")}):
@@ -45,20 +46,19 @@ class _Writer:
         self, xml: Any, document: OutputFile, weights: Weights, interface: Mapping[Value, str]
     ) -> None:
         self._xml, self._document, self._weights, self._interface = xml, document, weights, interface
-        self._layers = Layers()
         self._layer_names = UniqueNames()
         self._tensor_names = set(interface.values())
 
     def graph(self, graph: Graph, *, is_main: bool = False) -> None:
         """Layers are numbered in order: the inputs, the nodes, then the outputs."""
-        xml = self._xml
+        xml, write = self._xml, self._document.write
         ports: dict[Value, tuple[int, int]] = {}
         edges: list[tuple[Value, int, int]] = []
         with xml.element("layers"):
-            xml.write("\n")
+            write(b"\n")
             for number, value in enumerate(graph.inputs):
                 ports[value] = number, 0
-                xml.write(self._layers.element(self._parameter(str(number), value)))
+                write(self._parameter(str(number), value).encode())
             for number, node in enumerate(graph, len(graph.inputs)):
                 for k, operand in enumerate(node.inputs):
                     if operand is None:
@@ -73,10 +73,9 @@ class _Writer:
                 head = self._head(str(number), f"{name}/result", "Result", "opset1")
                 if is_main:
                     head["output_names"] = name_list([name])
-                xml.write(self._layers.element(Layer(head, {}, 1, [])))
+                write(Layer(head, {}, 1, []).encode())
         with xml.element("edges"):
-            xml.flush()  # Edges hold only numbers, which need no escaping and are far quicker as text.
-            self._document.write(b"\n" + b"".join([_EDGE % (*ports[value], to, k) for value, to, k in edges]))
+            write(b"\n" + b"".join([_EDGE % (*ports[value], to, k) for value, to, k in edges]))
 
     def _parameter(self, id: str, value: Value) -> Layer:
         fact = value.fact
@@ -103,24 +102,23 @@ class _Writer:
                 head = self._head(id, node.name, node.op_type, version)
         except Unsupported as error:
             raise Unsupported(f"{node}: {error}") from error
-        element = self._layers.element(
-            Layer(
-                head,
-                data,
-                len(node.inputs),
-                [(value.fact, self._names(value)) for value in node.outputs],
-                xml_text(",".join(source_names(node))),
-                node.op_type == "Convert" and _widens_weights(node),
-            )
-        )
+        text = Layer(
+            head,
+            data,
+            len(node.inputs),
+            [(value.fact, self._names(value)) for value in node.outputs],
+            xml_text(",".join(source_names(node))),
+            node.op_type == "Convert" and _widens_weights(node),
+        ).encode()
         if bodies is None:
-            self._xml.write(element)
+            self._document.write(text)
             return
-        with self._xml.element("layer", head):
-            self._xml.write(*element, *bodies.maps)
-            for tag, body in bodies.graphs.items():
-                with self._xml.element(tag):
-                    self.graph(body)
+        self._document.write(text.removesuffix(END))
+        self._xml.write(*bodies.maps)
+        for tag, body in bodies.graphs.items():
+            with self._xml.element(tag):
+                self.graph(body)
+        self._document.write(END)
 
     def _head(self, id: str, name: str, type: str, version: str) -> dict[str, str]:
         return {
@@ -133,8 +131,9 @@ class _Writer:
     def _names(self, value: Value) -> str:
         if value in self._interface:
             return name_list([self._interface[value]])
-        if not value.names:
-            return ""
-        names = [name for name in map(tensor_name, value.names) if name not in self._tensor_names]
-        self._tensor_names.update(names)
-        return name_list(names)
+        names = []
+        for name in map(tensor_name, value.names):
+            if name not in self._tensor_names:
+                self._tensor_names.add(name)
+                names.append(name)
+        return name_list(names) if names else ""

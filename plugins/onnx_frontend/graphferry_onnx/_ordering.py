@@ -11,6 +11,8 @@ def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
     """The positions of the operations: producers first, and otherwise as they came."""
     producers = {name: k for k, operation in enumerate(operations) for name in operation.outputs if name}
     reads = [_reads(operation) for operation in operations]
+    if all(producers.get(name, -1) < k for k, names in enumerate(reads) for name in names):
+        return list(range(len(operations)))
     order: dict[int, None] = {}
     for root in range(len(operations)):
         path = {root: iter(reads[root])} if root not in order else {}

@@ -62,6 +62,10 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode("utf-8", "surrogateescape")
 
 
+def _texts(values: list[Any]) -> list[str]:
+    return list(map(_text, values)) if bytes in map(type, values) else values
+
+
 def _opsets(imports: Any) -> dict[str, int]:
     return {_text(entry.domain): entry.version for entry in imports}
 
@@ -76,20 +80,13 @@ class _Decoder:
 
     def operation(self, node: Any) -> OperationDecoder:
         attributes = {}
-        for data in node.attribute:
+        for data in node.attribute[:]:  # Slicing is quicker than protobuf's iteration.
             if (entry := self._attributes.get(data)) is None:
                 entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
             attributes[entry[0]] = entry[1]
-        inputs, outputs = list(map(_text, node.input[:])), list(map(_text, node.output[:]))
-        return OperationDecoder(
-            _text(node.op_type),
-            inputs,
-            outputs,
-            attributes,
-            _text(node.name),
-            _text(node.domain),
-            _text(node.overload),
-        )
+        op_type, name, domain, overload = _texts([node.op_type, node.name, node.domain, node.overload])
+        inputs, outputs = _texts(node.input[:]), _texts(node.output[:])
+        return OperationDecoder(op_type, inputs, outputs, attributes, name, domain, overload)
 
     def function(self, function: Any) -> Function:
         defaults = dict(map(self.attribute, function.attribute_proto))

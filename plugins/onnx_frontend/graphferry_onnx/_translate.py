@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def _opsets(source: GraphIterator) -> dict[str, int]:
     return versions
 
 
-@dataclass
+@dataclass(eq=False)
 class _Scope:
     """The names that are visible in one graph, or in one call of a function."""
 
@@ -102,8 +102,7 @@ class _Scope:
         return replace(self, values={}, captured={}, depth=self.depth + 1, **changes)
 
 
-@dataclass
-class _Contents:
+class _Contents(NamedTuple):
     """The decoders of one graph, sorted."""
 
     inputs: list[TensorMetaInfo]
@@ -251,12 +250,18 @@ class _Translator:
                 is_tensors = bool(value) and isinstance(value[0], TensorMetaInfo)
                 attributes[key] = tuple(map(self.weights.tensor, value) if is_tensors else value)
         node.attributes = attributes
-        captured = list(dict.fromkeys(value for inner in inner_scopes for value in inner.captured))
-        for inner in inner_scopes if captured else ():  # Every subgraph takes all captures, in one order.
-            inputs = [inner.capture(value) for value in captured]
-            inner.graph.inputs[-len(inputs) :] = inputs
-        node.captures = len(captured)
-        node.set_inputs([*node.inputs, *captured])
+        if inner_scopes:
+            _pass_captures(node, inner_scopes)
+
+
+def _pass_captures(node: Node, scopes: Sequence[_Scope]) -> None:
+    """Every subgraph takes all captures, in one order."""
+    captured = list(dict.fromkeys(value for inner in scopes for value in inner.captured))
+    for inner in scopes if captured else ():
+        inputs = [inner.capture(value) for value in captured]
+        inner.graph.inputs[-len(inputs) :] = inputs
+    node.captures = len(captured)
+    node.set_inputs([*node.inputs, *captured])
 
 
 def _bind(attributes: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,12 +37,13 @@ _ONE: _Monomial = frozenset()
 class Expr:
     """A dim that is not a plain integer. It supports `+`, `-`, `*`, `//` and `%`."""
 
-    __slots__ = ("_hash", "_terms", "_weight")
+    __slots__ = ("_bounds", "_hash", "_terms", "_weight")
 
     def __init__(self, terms: _Terms, weight: int = 1) -> None:
         self._terms = terms
         self._weight = weight
         self._hash: int | None = None
+        self._bounds: tuple[float, float] | None = None
 
     @staticmethod
     def symbol(name: str, low: int = 0, high: float = math.inf, *, distinct: bool = False) -> Expr:
@@ -168,6 +169,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
     """The least and greatest value that a dim can take; either may be infinite."""
     if not isinstance(dim, Expr):
         return dim, dim
+    if dim._bounds:
+        return dim._bounds
     low: float = 0
     high: float = 0
     for monomial, coefficient in dim._terms.items():
@@ -177,6 +180,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
                 corners = [a * b if a and b else 0 for a in span for b in _atom_bounds(atom)]
                 span = min(corners), max(corners)
         low, high = low + span[0], high + span[1]
+    dim._bounds = low, high
     return low, high
 
 

@@ -126,7 +126,7 @@ class Node:
         self.captures = captures
         self.attributes: dict[str, Any] = dict(attributes) if attributes else {}
         self.inputs = tuple(inputs)
-        self.outputs = (Value(self, 0),) if outputs == 1 else tuple(Value(self, k) for k in range(outputs))
+        self.outputs = (Value(self, 0),) if outputs == 1 else _values(self, outputs)
         self.rt_info: dict[str, object] = {}
         self.graph: Graph | None = None
         self._previous = self._next = self
@@ -143,8 +143,10 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
-        values = self.attributes.values()
-        return [value for value in values if type(value) is Graph] if Graph in map(type, values) else []
+        for value in self.attributes.values():
+            if type(value) is Graph:  # Rare, and a plain loop is the quickest way to find none.
+                return [value for value in self.attributes.values() if type(value) is Graph]
+        return []
 
     @property
     def _is_sink(self) -> bool:
@@ -172,6 +174,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+def _values(node: Node, count: int) -> tuple[Value, ...]:
+    return tuple(Value(node, index) for index in range(count))
 
 
 class Graph:

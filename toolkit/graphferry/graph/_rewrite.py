@@ -15,7 +15,11 @@ def replace_value(old: Value, new: Value) -> None:
         return
     for consumer in list(old._uses):
         if consumer is not new.node:
-            consumer.inputs = tuple([new if value is old else value for value in consumer.inputs])
+            inputs = list(consumer.inputs)
+            for k, value in enumerate(inputs):
+                if value is old:
+                    inputs[k] = new
+            consumer.inputs = tuple(inputs)
             new._uses[consumer] = old._uses.pop(consumer)
     if not old._uses and old.node is not None:
         new.names, old.names = (new.names + old.names)[:_MAX_NAMES], ()
@@ -53,11 +57,16 @@ def replace_node(
     for old in node.outputs:
         if old._uses and (old.index >= len(results) or results[old.index] is None):
             raise InvalidModelError(f"nothing replaces output {old.index} of {node}")
-    heir = next((value.node for value in results if value), None)
+    heir = None
+    for result in results:
+        if result is not None:
+            heir = result.node
+            break
     for new in created:
         if not new.name:
             new.name = node.name if new is heir else f"{node.name}/{new.op_type}"
-    copy_runtime_info([*absorbed, node], created)
+    if created:
+        copy_runtime_info([*absorbed, node], created)
     if heir and heir not in created:
         copy_runtime_info([heir, node], heir)
     for old, result in zip(node.outputs, results, strict=False):

@@ -73,8 +73,8 @@ class FusedNames(RuntimeAttribute):
         return [part for part in seen if isinstance(part, str)]
 
     def merge(self, sources: Sequence[Node | Value]) -> FusedNames:
-        parts = (source.rt_info.get(FUSED_NAMES) for source in sources)
-        return FusedNames(*(part for part in parts if isinstance(part, FusedNames)))
+        parts = [source.rt_info.get(FUSED_NAMES) for source in sources]
+        return FusedNames(*[part for part in parts if isinstance(part, FusedNames)])
 
 
 def source_names(node: Node) -> list[str]:
@@ -98,7 +98,10 @@ def copy_runtime_info(sources: _Holder | Iterable[_Holder], targets: _Holder | I
         for value in target.inputs if isinstance(target, Node) else ():
             if value and (feeder := value.node) and not feeder.rt_info and feeder.is_constant:
                 receivers.append(feeder)
-    for target, entries in [(target, _collect(origins, target)) for target in receivers]:
+    updates = {}  # All are collected first, since a target may be a source too.
+    for target in receivers:
+        updates[target] = _collect(origins, target)
+    for target, entries in updates.items():
         target.rt_info.update(entries)
 
 

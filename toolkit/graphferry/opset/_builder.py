@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from graphferry.graph import (
 from graphferry.graph._runtime_info import DECOMPRESSION, PRECISE, Mark, Sticky
 from graphferry.opset import _inference
 from graphferry.opset._collectors import OpSet
+from graphferry.opset._literals import literal
 from graphferry.opset._rules import Rule
 from graphferry.opset._shapes import normal_axis
 from graphferry.opset._signatures import signature
@@ -33,6 +34,7 @@ Operand: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[Any]
 
 MAX_DEPTH = 48
 """How deeply decompositions may nest."""
+_VALUES = frozenset({Value, type(None)})
 
 
 class Emitter(Protocol):
@@ -92,18 +94,13 @@ class Builder:
 
     def call(self, op: str, /, *inputs: Operand, **attributes: Any) -> Value:
         """Add an op of any domain, such as "com.acme.Swoosh", and return its one output."""
-        return self.many(op, 1, *inputs, **attributes)[0]
+        return self._emit(op, 1, inputs, attributes)[0]
 
     def many(
         self, op: str, outputs: int, /, *inputs: Operand, captures: int = 0, **attributes: Any
     ) -> tuple[Value, ...]:
         """Add an op with several outputs."""
-        domain, _, op_type = op.rpartition(".")
-        plain = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        node = Node(
-            op_type, self._operands(op, inputs), plain, outputs=outputs, domain=domain, captures=captures
-        )
-        return self._infer(self._add(node)).outputs
+        return self._emit(op, outputs, inputs, {"captures": captures, **attributes})
 
     def constant(self, value: Any, type: ElementType | None = None) -> Value:
         """A constant. Python floats are float32 and integers int64 unless `type` says otherwise.
@@ -112,18 +109,7 @@ class Builder:
         """
         if isinstance(value, Tensor):
             return self._add(constant_node(value)).outputs[0]
-        array = np.asarray(value)
-        if type is None and not isinstance(value, np.ndarray | np.generic) and array.dtype == np.float64:
-            type = ElementType.FLOAT if array.size else ElementType.INT64
-        with np.errstate(all="ignore"):
-            tensor = Tensor.of(array, type)
-        if (
-            tensor.type.is_integer
-            and tensor.storage is not array
-            and not np.array_equal(tensor.numpy(), array)
-        ):
-            raise Unsupported(f"{tensor.type} cannot hold {value!r:.60}")
-        node = self._add(constant_node(tensor))
+        node = self._add(constant_node(tensor := literal(value, type)))
         if tensor.type.is_float:
             node.rt_info[PRECISE] = Sticky()
         return node.outputs[0]
@@ -151,7 +137,8 @@ class Builder:
         vectors = []
         for part in parts:
             if not isinstance(part, Value):
-                vectors.append(self.constant(np.reshape(part, -1), ElementType.INT64))
+                flat = [part] if isinstance(part, int) else np.asarray(part).reshape(-1)
+                vectors.append(self.constant(flat, ElementType.INT64))
             else:
                 vector = part if part.fact.shape and part.rank == 1 else self.Reshape(part, [-1])
                 vectors.append(self.cast(vector, ElementType.INT64))
@@ -201,12 +188,12 @@ class Builder:
                     break
             else:
                 self.graph.remove(new)
-        kept = [new for new in created if new.graph]
-        for subgraph in (g for new in kept if new.attributes for g in new.subgraphs):
-            nameless = [inner for inner in subgraph.walk() if not inner.name]
-            for inner in nameless:
-                inner.name = f"{node.name}/{inner.op_type}"
-            copy_runtime_info(node, nameless)
+        kept = []
+        for new in created:
+            if new.graph is not None:
+                kept.append(new)
+                for subgraph in new.subgraphs:
+                    _adopt(node, subgraph)
         replace_node(node, results, kept, absorbed)
         self._created = []
         return kept
@@ -220,13 +207,27 @@ class Builder:
         """Run a decomposition or a lowering, and check that it gave every output that is used."""
         node = self.node
         found = rule.call(node, (through or self, *node.inputs))
-        results = [found] if isinstance(found, Value) else found
-        if not isinstance(results, list | tuple) or not all(isinstance(r, Value | None) for r in results):
+        if isinstance(found, Value):
+            results: Sequence[Value | None] = [found]
+        elif isinstance(found, list | tuple) and all(isinstance(result, Value | None) for result in found):
+            results = found
+        else:
             raise PluginError(f"plugin {rule.plugin!r}: the {rule.kind} of {node} did not return values")
         for old in node.outputs:
             if old._uses and (old.index >= len(results) or results[old.index] is None):
                 raise Unsupported(f"its output {old.index} is not supported")
         return results
+
+    def _emit(
+        self, op: str, outputs: int, inputs: Sequence[Operand], attributes: dict[str, Any]
+    ) -> tuple[Value, ...]:
+        domain, _, op_type = op.rpartition(".")
+        node = Node(op_type, self._operands(op, inputs), outputs=outputs, domain=domain)
+        node.captures = attributes.pop("captures", 0)
+        for name, value in attributes.items():
+            if value is not None:
+                node.attributes[name] = _plain(value)
+        return self._infer(self._add(node)).outputs
 
     def _add(self, node: Node) -> Node:
         self._created.append(self.graph.insert(node, self._before))
@@ -247,14 +248,16 @@ class Builder:
             self._captured[value] = self.graph.add_input("", value.fact)
         return self._captured[value]
 
-    def _operand(self, operand: Operand, type: ElementType | None = None) -> Value | None:
+    def _operand(self, operand: Operand, wanted: ElementType | None = None) -> Value | None:
         if operand is None or isinstance(operand, Value):
             return operand and self._own(operand)
-        if isinstance(operand, list | tuple) and any(isinstance(item, Value) for item in operand):
-            return self.cast(self.dims(*operand), type or ElementType.INT64)
-        return self.constant(operand, type)
+        if isinstance(operand, (list, tuple)) and Value in map(type, operand):
+            return self.cast(self.dims(*operand), wanted or ElementType.INT64)
+        return self.constant(operand, wanted)
 
-    def _operands(self, op: str, inputs: Sequence[Operand]) -> list[Value | None]:
+    def _operands(self, op: str, inputs: Sequence[Operand]) -> Sequence[Value | None]:
+        if self._captured is None and _VALUES.issuperset(map(type, inputs)):
+            return cast("Sequence[Value | None]", inputs)
         standard = signature(op)
         ports = [standard and standard.input(index) for index in range(len(inputs))]
         types = [port.type if port else None for port in ports]
@@ -263,6 +266,14 @@ class Builder:
             self._operand(x, t if isinstance(t, ElementType) else bound.get(t or ""))
             for x, t in zip(inputs, types, strict=True)
         ]
+
+
+def _adopt(node: Node, subgraph: Graph) -> None:
+    """Name the nodes that were built inside a subgraph after the node that they replace."""
+    nameless = [inner for inner in subgraph.walk() if not inner.name]
+    for inner in nameless:
+        inner.name = f"{node.name}/{inner.op_type}"
+    copy_runtime_info(node, nameless)
 
 
 def _plain(value: Any) -> Any:

@@ -74,6 +74,8 @@ def _facts(node: Node, op: str, ops: OpSet, depth: int) -> list[Fact]:
         except Unsupported:
             continue
         if isinstance(found, Fact):
+            if count == 1:
+                return [found]
             found = [found]
         elif not isinstance(found, list | tuple) or not all(isinstance(fact, Fact) for fact in found):
             raise PluginError(f"plugin {rule.plugin!r}: the facts rule for {node} did not return facts")

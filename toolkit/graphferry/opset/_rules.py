@@ -20,11 +20,12 @@ Kind: TypeAlias = Literal["facts", "evaluation", "cost", "layout", "decompositio
 class _Parameters(NamedTuple):
     least: int
     most: float
-    keywords: dict[str, bool]  # Whether each has a default.
+    keywords: frozenset[str]
+    required: tuple[str, ...]  # The keywords that have no default.
     takes_any: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """One function, the op that it speaks of, and the plugin that it came from."""
 
@@ -39,32 +40,30 @@ class Rule:
     def _parameters(self) -> _Parameters:
         found = inspect.signature(self.function).parameters.values()
         positional = [p for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        keywords = [p for p in found if p.kind is p.KEYWORD_ONLY]
         return _Parameters(
             least=sum(p.default is p.empty for p in positional),
             most=float("inf") if any(p.kind is p.VAR_POSITIONAL for p in found) else len(positional),
-            keywords={p.name: p.default is not p.empty for p in found if p.kind is p.KEYWORD_ONLY},
+            keywords=frozenset(p.name for p in keywords),
+            required=tuple(p.name for p in keywords if p.default is p.empty),
             takes_any=any(p.kind is p.VAR_KEYWORD for p in found),
         )
 
     def keywords(self, node: Node) -> dict[str, Any]:
         """The keyword arguments for a node. Declines one with an attribute that the function lacks."""
-        parameters, attributes = self._parameters, node.attributes
-        if not attributes and not parameters.keywords:
-            return {}
-        standard = signature(node.op)
-        keywords = {}
-        for name, value in attributes.items():
+        parameters, keywords = self._parameters, {}
+        for name, value in node.attributes.items():
             if parameters.takes_any or name in parameters.keywords:
                 keywords[name] = value
             elif self.kind not in ("facts", "cost", "layout") and not (
-                standard and standard.defaults.get(name) == value
+                (standard := signature(node.op)) and standard.defaults.get(name) == value
             ):
                 raise Unsupported(f"the attribute {name}={value!r:.60} is not supported")
-        for name, has_default in parameters.keywords.items():
-            if name == "node":
-                keywords[name] = node
-            elif name not in keywords and not has_default:
-                if not standard:
+        if "node" in parameters.keywords:
+            keywords["node"] = node
+        for name in parameters.required:
+            if name not in keywords:
+                if not signature(node.op):
                     raise Unsupported(f"it needs the attribute {name}")
                 keywords[name] = None
         return keywords

@@ -61,8 +61,8 @@ class Signature:
         if len(node.outputs) > len(self.outputs) and not self.outputs[-1].variadic:
             raise InvalidModelError(f"it has {len(node.outputs)} outputs, the op has {len(self.outputs)}")
         bound: dict[ElementType | str | None, ElementType] = {}
-        for index in range(count):
-            port, value = self.input(index), node.inputs[index]
+        ports = self.inputs if count <= len(self.inputs) else map(self.input, range(count))
+        for port, value in zip(ports, node.inputs[:count], strict=False):
             if value is None and (port or not node.captures):  # Captures must follow the op's own inputs.
                 if port and not port.optional:
                     raise InvalidModelError(f"it needs the input {port.name}")

@@ -50,7 +50,7 @@ class Target:
         **attributes: Any,
     ) -> tuple[Value, ...]:
         """Add an op with one output for each fact or type given."""
-        operands = [self.op._operand(x) for x in inputs]
+        operands = list(map(self.op._operand, inputs))
         node = self.op._add(Node(op_type, operands, attributes, outputs=len(outputs), domain=self._backend))
         for value, out in zip(node.outputs, outputs, strict=True):
             if isinstance(out, Fact):

@@ -88,7 +88,7 @@ def fold_node(node: Node) -> list[Node] | None:
         replace_node(node, results)
         return copies
     for value in node.outputs:
-        if value.fact.value is None and value.is_used:
+        if value.fact.value is None and value._uses:
             break
     else:
         made = [(t := v.fact.value) and graph.insert(holder(t), node) for v in node.outputs]

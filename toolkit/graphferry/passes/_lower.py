@@ -39,22 +39,25 @@ class _Lowering:
 
     def run(self, graph: Graph, depth: int = 0) -> None:
         for source in graph:
-            if source.is_constant:
-                continue
-            pending = [(source, depth)]
-            while pending:
-                node, level = pending.pop()
-                if node.domain != self.backend and not node.is_constant:
-                    created = self._replace(node, source, level)
-                    if created is not None:
-                        pending += [(new, level + 1) for new in reversed(created)]
-                        continue
-                for subgraph in node.subgraphs if node.attributes else ():
-                    sink_constants(node, subgraph)
-                    self.run(subgraph, level)
+            self._lower(source, source, depth)
+
+    def _lower(self, node: Node, source: Node, depth: int) -> None:
+        """It recurses only as deep as decompositions and subgraphs nest."""
+        if node.is_constant:
+            return
+        if node.domain != self.backend and (created := self._replace(node, source, depth)) is not None:
+            for new in created:
+                self._lower(new, source, depth + 1)
+        elif node.attributes:
+            for subgraph in node.subgraphs:
+                sink_constants(node, subgraph)
+                self.run(subgraph, depth)
 
     def _replace(self, node: Node, source: Node, depth: int) -> list[Node] | None:
-        if not any(value._uses for value in node.outputs):
+        for value in node.outputs:
+            if value._uses:
+                break
+        else:
             return []
         if node in self._stale:
             self._refresh(node)
@@ -94,10 +97,10 @@ class _Lowering:
         """Give a result what was known of the output that it replaces, and the other way round."""
         before, after = old.fact, new.fact
         if new.node and new.node.domain == self.backend and not new.node.name:  # Made by this rule.
-            after = Fact(before.type or after.type, after.shape if before.shape is None else before.shape)
             if before.type and before.shape is not None:
-                new.fact = before if before.value is None else after
+                new.fact = before if before.value is None else Fact(before.type, before.shape)
                 return
+            after = Fact(before.type or after.type, after.shape if before.shape is None else before.shape)
         if before.type and after.type and before.type is not after.type:
             raise InvalidModelError(f"a rule made its output {old.index} {after.type}, not {before.type}")
         shape = before.shape if after.shape is None else after.shape

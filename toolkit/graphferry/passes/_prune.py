@@ -7,7 +7,7 @@ def prune(graph: Graph) -> None:
     """Remove unused nodes and captures. A model's inputs stay, since callers still pass them."""
     for node in reversed(graph):
         for value in node.outputs:
-            if value.is_used:
+            if value._uses:
                 break
         else:
             graph.remove(node)

@@ -10,6 +10,7 @@ from graphferry.graph import ElementType, Value
 from graphferry.opset import Target
 
 _MAX_INSPECTED = 1 << 12  # Larger constants are weights, which are not read for a warning.
+_WIDE = frozenset({ElementType.INT64, ElementType.UINT32, ElementType.UINT64})
 _INT32, _INT64, _FLOAT32 = np.iinfo(np.int32), np.iinfo(np.int64), np.finfo(np.float32)
 
 
@@ -37,7 +38,7 @@ def warn_of_wide_constants(ir: Target, *operands: Value, sentinels: bool = False
         if tensor.type is ElementType.DOUBLE:
             values = tensor.numpy()
             wide = values[np.isfinite(values) & (np.abs(values) > _FLOAT32.max)]
-        elif tensor.type in (ElementType.INT64, ElementType.UINT32, ElementType.UINT64):
+        elif tensor.type in _WIDE:
             values = tensor.numpy()
             wide = values[(values < _INT32.min) | (values > _INT32.max)]
             wide = wide[(wide > _INT64.min + 1) & (wide != _INT64.max)] if sentinels else wide

@@ -52,6 +52,8 @@ def _scaled(size: Dim, scale: float) -> Dim:
     if not 0 < scale < math.inf:
         raise InvalidModelError(f"the scale {scale} is not positive")
     if isinstance(size, int):
+        if size * scale >= 2**63:
+            raise InvalidModelError(f"the scale {scale:g} makes a dim too large for 64 bits")
         return int(np.float32(size) * np.float32(scale))
     ratio = Fraction(scale)
     return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else Expr.unknown()
