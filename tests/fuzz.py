@@ -1,4 +1,4 @@
-"""Converts mutations of small models, and reports whatever ends in neither files nor a refusal.
+"""Converts or inspects mutations of small models, and reports what ends in neither a result nor a refusal.
 
     python tests/fuzz.py --count 100000
 
@@ -17,6 +17,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -186,8 +187,8 @@ def mutate_shaping(chance):
     return {key: text.decode("latin-1") for key, text in shaping.items()}
 
 
-def _ending(toolkit, source, destination, **options):
-    """How one conversion ends: "converted", "refused", or else a finding."""
+def _ending(call):
+    """How one call ends: "accepted", "refused", or else a finding."""
 
     def hang(*_):
         raise Hang(f"no end after {MAX_SECONDS} s")
@@ -196,7 +197,7 @@ def _ending(toolkit, source, destination, **options):
     signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
     try:
         with warnings.catch_warnings(record=True, action="always") as leaked:
-            toolkit.convert(source, destination, **options)
+            call()
     except (Exception, Hang) as error:
         if isinstance(error, graphferry.GraphferryError) and not isinstance(error, PluginError):
             return _leak(leaked) or "refused"
@@ -207,7 +208,7 @@ def _ending(toolkit, source, destination, **options):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
-    return _leak(leaked) or "converted"
+    return _leak(leaked) or "accepted"
 
 
 def _leak(leaked):
@@ -230,7 +231,9 @@ def run(numbers, seed=0, extra=()):
                 kind, data, shaping = suffix, mutate(data, chance), {}
             (source := folder / f"case{suffix}").write_bytes(data)
             destination, fp16 = folder / chance.choice(["out.xml", "out.air"]), chance.random() < 0.2
-            yield number, kind, _ending(toolkit, source, destination, compress_to_fp16=fp16, **shaping)
+            convert = partial(toolkit.convert, source, destination, compress_to_fp16=fp16, **shaping)
+            inspect = partial(toolkit.inspect, source, **shaping)
+            yield number, kind, _ending(inspect if chance.random() < 0.1 else convert)
             for path in source, *folder.glob("out.*"):
                 path.unlink()
 
@@ -252,7 +255,7 @@ def main():
     for number, kind, ending in run(range(args.start, args.start + args.count), args.seed, args.models):
         if _peak() > allowed:
             ending, allowed = f"a peak of {_peak() >> 20} MB", _peak()
-        if ending in ("converted", "refused"):
+        if ending in ("accepted", "refused"):
             tally[f"{kind} {ending}"] += 1
         else:
             findings[ending] += 1

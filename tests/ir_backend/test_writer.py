@@ -47,7 +47,9 @@ def test_strings_can_be_passed_through_under_another_name():
     check(parse("g (string[2] x) => (y) { y = Identity(x) }"), {"x": words}, expected=[words])
 
 
-@pytest.mark.parametrize("name", ["a,b", "é <&\"'>", "a/b:0", " padded ", "two\nlines", "back\\slash"])
+@pytest.mark.parametrize(
+    "name", ["a,b", "é <&\"'>", "&amp;", "%s %", "a/b:0", " padded ", "two\nlines", "a\tb\r", "back\\slash"]
+)
 def test_awkward_names_survive(tmp_path, name):
     source = make_model(
         [helper.make_node("Neg", [name], [name + "!"], name=name)], {name: noise(2)}, [name + "!"]

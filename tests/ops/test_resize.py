@@ -160,6 +160,7 @@ def test_sizes_built_from_shapes_stay_native(tmp_path):
         (scales(1, 1, 2, 2), {"mode": "area"}, "mode='area'"),
         (scales(2, 2), {}, "2 scales or sizes for 4 axes"),
         (scales(1, 1, 0, 2), {}, "not positive"),
+        (scales(1, 1, 3e38, 2), {}, "too large for 64 bits"),
         ((), {}, "neither scales nor sizes"),
     ],
 )
