@@ -176,6 +176,21 @@ def test_a_while_asks_its_condition_first(tmp_path, start, expected):
     assert run_graph(finish(graph, *loop.outputs), tmp_path, x=floats(start)) == [expected, 25]
 
 
+def test_whiles_nest_only_up_to_the_limit(tmp_path):
+    def looped(graph, x, depth):
+        if not depth:
+            return apply(graph, "Neg", x=x)
+        loop = add_op(graph, f"loop{depth}", "While", [desc_of(floats(0))], input=[x])
+        loop.bind_subgraph("cond", body(f"c{depth}", 0, lambda g, x: [x]))
+        loop.bind_subgraph("body", body(f"b{depth}", 0, lambda g, x: [looped(g, x, depth - 1)]))
+        return loop.output()
+
+    graph = ComputeGraph("main")
+    finish(graph, looped(graph, add_data(graph, "x", floats(0)), 30))
+    with pytest.raises(GraphferryError, match="loops nest too deep"):
+        run_graph(graph, tmp_path, x=floats(0))
+
+
 def test_every_shipped_prototype_is_read():
     assert {Prototype.find(name).type for name in prototype_lines()} == (
         MEANINGS.keys() - {TRUTH} | {"Const", "Constant", "Data", "If", "While"}

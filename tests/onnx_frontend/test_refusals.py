@@ -126,6 +126,28 @@ def test_loops_nest_up_to_their_limit():
         TOOLKIT.load(nested_loops(10))
 
 
+def nested_ifs(innermost, after):
+    """Inference would never end if it ran a failing branch twice at each level."""
+    nodes = f"r30 = {innermost}"
+    for k in reversed(range(30)):
+        last = after.format(inner=k + 1, own=k)
+        nodes = f"""k{k} = Constant <value_floats = [1.0, 2.0]> ()
+            r{k} = If (c) <then_branch = t () => (t{k}) {{ {nodes} t{k} = {last} }},
+            else_branch = e () => (e{k}) {{ e{k} = Neg(x) }}>"""
+    return graph(f"{nodes} y = Identity(r0)")
+
+
+def test_a_malformed_node_under_many_ifs_is_named():
+    with pytest.raises(InvalidModelError, match=r"\(Add\): type mismatch"):
+        TOOLKIT.load(nested_ifs("Add(x, c)", "Neg(r{inner})"))
+
+
+def test_many_ifs_may_each_have_a_branch_for_other_shapes(tmp_path):
+    report = TOOLKIT.convert(nested_ifs("Neg(x)", "Sum(r{inner}, k{own})"), tmp_path / "m.xml")
+    assert report.nodes == 1
+    assert "then_branch" in report.warnings[0]
+
+
 @pytest.mark.parametrize(
     "nodes",
     [

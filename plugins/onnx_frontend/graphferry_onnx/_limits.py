@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Node
 from graphferry_onnx._decoders import AttributeReference, Function, GraphIterator, OperationDecoder
 
 MAX_NESTING = 32
 """How deeply subgraphs and function calls may nest."""
-MAX_LOOP_ROUNDS = 20_000
-"""The bound on the product of the input counts of nested Loops and Scans."""
 MAX_EXPANSION = 500_000
 """How many nodes the calls of functions may add."""
 _NAME_BYTES = 512  # Inlined names grow with each caller's. This many bytes count as one more node.
@@ -23,16 +20,6 @@ def check_nesting(depth: int) -> None:
         raise InvalidModelError(
             f"subgraphs and function calls nest more than {MAX_NESTING} deep, or a function calls itself"
         )
-
-
-def rounds_inside(node: Node, outside: int) -> int:
-    """How often inference may pass through a node's subgraph: a loop can take a round for each input."""
-    rounds = outside * max(2, len(node.inputs)) if node.op in ("Loop", "Scan") else outside
-    if rounds > MAX_LOOP_ROUNDS:
-        raise InvalidModelError(
-            f"loops nest too deep at {node}: their numbers of inputs multiply to more than {MAX_LOOP_ROUNDS}"
-        )
-    return rounds
 
 
 class Expansion:

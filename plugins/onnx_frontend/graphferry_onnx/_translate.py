@@ -32,7 +32,7 @@ from graphferry_onnx._decoders import (
     TensorMetaInfo,
 )
 from graphferry_onnx._lifting import lift
-from graphferry_onnx._limits import Expansion, check_nesting, rounds_inside
+from graphferry_onnx._limits import Expansion, check_nesting
 from graphferry_onnx._ordering import in_order
 from graphferry_onnx._tensors import Weights, fact_of
 
@@ -77,7 +77,6 @@ class _Scope:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     prefix: str = ""
     depth: int = 0
-    rounds: int = 1
 
     def find(self, name: str) -> Value | None:
         """Raises KeyError for an undefined name. None is a function's omitted input."""
@@ -240,8 +239,7 @@ class _Translator:
             if type(value) in (int, float, str):
                 continue
             if isinstance(value, GraphIterator):
-                rounds = rounds_inside(node, scope.rounds)
-                inner_scopes.append(scope.nested(graph=Graph(value.name()), outer=scope, rounds=rounds))
+                inner_scopes.append(scope.nested(graph=Graph(value.name()), outer=scope))
                 self.fill(inner_scopes[-1], value)
                 attributes[key] = inner_scopes[-1].graph
             elif isinstance(value, TensorMetaInfo):

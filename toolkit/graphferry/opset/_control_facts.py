@@ -14,6 +14,7 @@ _Infer: TypeAlias = Callable[[Node], None]
 
 BRANCHES = ("then_branch", "else_branch")
 DEAD_BRANCH = "dead_branch"
+_MAX_ROUNDS = 20_000
 
 
 class DeadBranch(Mark):
@@ -23,6 +24,15 @@ class DeadBranch(Mark):
 
     def __init__(self, name: str, fault: InvalidModelError) -> None:
         self.name, self.fault = name, fault
+
+
+class _Form(Mark):
+    """What running a branch of an If on types alone has shown."""
+
+    __slots__ = ("flaw",)
+
+    def __init__(self, flaw: InvalidModelError | None) -> None:
+        self.flaw = flaw
 
 
 def taken_branch(node: Node) -> Graph | None:
@@ -85,10 +95,41 @@ def _if(node: Node, infer: _Infer) -> list[Fact]:
     name, fault = faults[0]
     if not results:
         raise fault
-    # A branch that fails whatever the shapes is malformed, and that error stands.
-    _run(node.attributes[name], [Fact(fact.type, kind=fact.kind) for fact in captured], count, infer)
+    _check_form(node, name, captured, infer)
     node.rt_info[DEAD_BRANCH] = DeadBranch(name, fault)
     return [fact.without_value() for fact in results[0]]
+
+
+def _check_form(node: Node, name: str, captured: Sequence[Fact], infer: _Infer) -> None:
+    """A branch that fails whatever the shapes is malformed, and that error stands.
+
+    It is tried only once, or each level of nesting would double the work.
+    """
+    form = node.rt_info.get(key := f"{name}_form")
+    if not isinstance(form, _Form):
+        form = node.rt_info[key] = _Form(None)
+        try:
+            _run(
+                node.attributes[name], [Fact(f.type, kind=f.kind) for f in captured], len(node.outputs), infer
+            )
+        except InvalidModelError as error:
+            form.flaw = error
+    if form.flaw:
+        raise form.flaw
+
+
+def _check_rounds(node: Node, rounds: int = 1) -> None:
+    """Settling a loop can take a round for each input, and each round settles the loops inside it."""
+    if node.op in ("Loop", "Scan"):
+        rounds *= max(2, len(node.inputs) - node.captures)
+    if rounds > _MAX_ROUNDS:
+        raise InvalidModelError(
+            f"loops nest too deep at {node}: their numbers of inputs multiply to more than {_MAX_ROUNDS}"
+        )
+    for subgraph in node.subgraphs:
+        for inner in subgraph:
+            if inner.attributes:
+                _check_rounds(inner, rounds)
 
 
 def _settle(
@@ -118,6 +159,7 @@ def _settle(
 def _loop(node: Node, infer: _Infer) -> list[Fact]:
     own, captured = _operands(node)
     body: Graph = node.attributes["body"]
+    _check_rounds(node)
     if len(own) < 2 or len(body.inputs) < 2 or len(node.outputs) < len(own) - 2:
         raise InvalidModelError("it has too few inputs or outputs")
     counter = Fact(ElementType.INT64, (1,) if body.inputs[0].fact.shape == (1,) else ())
@@ -142,6 +184,7 @@ def _trip_count(loop: Node) -> Dim:
 def _scan(node: Node, infer: _Infer) -> list[Fact]:
     own, captured = _operands(node)
     attributes = node.attributes
+    _check_rounds(node)
     states = len(own) - attributes["num_scan_inputs"]
     if not 0 <= states < len(own):
         raise InvalidModelError("its num_scan_inputs does not fit the number of its inputs")
