@@ -79,7 +79,7 @@ def test_metadata_is_kept(tmp_path):
 
 
 def test_every_layer_names_the_source_nodes_that_it_came_from(tmp_path):
-    text = "g (float[2,3] x) => (y) { [turn] t = Transpose(w)  [dense] y = Gemm<alpha=2.0>(x, t, b) }"
+    text = "g (float[2,3] x) => (y) { [turn] t = Transpose(w)  [dense] y = Gemm(x, t, b) }"
     TOOLKIT.convert(parse(text, w=noise(4, 3), b=noise(4)), tmp_path / "m.xml")
     layers = etree.parse(tmp_path / "m.xml").iterfind(".//layer[rt_info]")
     fused = {layer.get("name"): layer.find("rt_info/attribute").get("value") for layer in layers}

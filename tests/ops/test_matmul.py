@@ -126,3 +126,20 @@ def test_a_linear_layer_on_images_before_an_op_on_each_channel(width, then):
         v=np.abs(noise(4)),
     )
     check(model, {"x": noise(2, 4, 6, 8)})
+
+
+def test_the_same_holds_for_a_large_weight_that_is_stored_transposed():
+    text = """bands (float[n, 256, 2, 256] x) => (y) {
+        turned = Transpose (w)
+        product = MatMul (x, turned)
+        active = Relu (product)
+        y = Mul (active, scale)
+    }"""
+    check(
+        parse(text, w=noise(256, 256) / 16, scale=noise(256, 1, 1)), {"x": noise(2, 256, 2, 256)}, atol=1e-4
+    )
+
+
+def test_a_gemm_with_no_inner_dim_gives_its_bias():
+    bias = noise(2, 3)
+    check_op("Gemm", noise(2, 0), noise(0, 3), bias, beta=2.0, expected=[2 * bias])

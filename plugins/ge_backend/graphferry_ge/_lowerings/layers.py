@@ -30,20 +30,16 @@ def matmul(ge: Ge, a: Value, b: Value) -> Value:
 
 
 @lowers("Gemm")
-def gemm(
-    ge: Ge, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
-) -> Value:
+def gemm(ge: Ge, a: Value, b: Value, c: Value | None = None, *, transA: int, transB: int) -> Value:
     """GE's products transpose their own operands, so the weights are copied untouched."""
     if not a.type.is_float or a.rank < 2 or b.rank != 2:
-        raise Unsupported("GE's products take no vectors, and scale only floats")
-    op, c = ge.op, c if beta else None
-    is_bias = c is not None and alpha == beta == 1 and c.fact.shape == (b.shape[not transB],)
+        raise Unsupported("GE's products take no vectors, and only floats")
+    is_bias = c is not None and c.fact.shape == (b.shape[not transB],)
     if a.rank == 2:
         product = ge.MatMulV2(a, b, c if is_bias else None, transpose_x1=transA, transpose_x2=transB)
     else:
         product = ge.BatchMatMulV2(a, b, c if is_bias else None, adj_x1=transA, adj_x2=transB)
-    product = product if alpha == 1 else op.Mul(product, alpha)
-    return product if c is None or is_bias else op.Add(product, c if beta == 1 else op.Mul(c, beta))
+    return product if c is None or is_bias else ge.op.Add(product, c)
 
 
 @lowers("BatchNormalization")

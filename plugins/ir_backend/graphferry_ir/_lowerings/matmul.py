@@ -35,25 +35,10 @@ def _groups_to_spell_out(a: Value, b: Value) -> int:
 
 
 @lowers("Gemm")
-def gemm(
-    ir: Target,
-    a: Value,
-    b: Value,
-    c: Value | None = None,
-    *,
-    alpha: float,
-    beta: float,
-    transA: int,
-    transB: int,
-) -> Value:
+def gemm(ir: Target, a: Value, b: Value, c: Value | None = None, *, transA: int, transB: int) -> Value:
     """MatMul transposes its own operands, so the weights are copied untouched."""
-    if a.type.is_integer and not (alpha == int(alpha) and beta == int(beta)):
-        raise Unsupported(f"{a.type} operands cannot be scaled by {alpha=}, {beta=}")
-
-    def scaled(x: Value, factor: float) -> Value:
-        return x if factor == 1 else ir.op.Mul(x, factor)
-
-    product = ir.MatMul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), out=ir.node.outputs[0].fact)
-    if c is None or beta == 0:  # Skipped, not scaled: 0 * inf would give NaN.
-        return scaled(product, alpha)
-    return ir.op.Add(scaled(product, alpha), scaled(c, beta))
+    result = ir.node.outputs[0]
+    if 0 in (a.fact.shape or ()) or _confuses_channels(a, b, result):
+        raise Unsupported  # It becomes a standard MatMul, whose lowering mends these.
+    product = ir.MatMul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), out=result.fact)
+    return product if c is None else ir.op.Add(product, c)

@@ -76,11 +76,15 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Value:
+    """The factors come off first, which leaves a plain Gemm for a backend that transposes for free."""
     if a.type.is_integer and not (alpha == int(alpha) and beta == int(beta)):
         raise Unsupported(f"{a.type} operands cannot be scaled by {alpha=}, {beta=}")
-    if transA and a.rank > 1:
-        a = op.Transpose(a, perm=(*range(a.rank - 2), a.rank - 1, a.rank - 2))
-    product = op.MatMul(a, op.Transpose(b, perm=(1, 0)) if transB else b)
+    if alpha == beta == 1:
+        if transA and a.rank > 1:
+            a = op.Transpose(a, perm=(*range(a.rank - 2), a.rank - 1, a.rank - 2))
+        product = op.MatMul(a, op.Transpose(b, perm=(1, 0)) if transB else b)
+    else:
+        product = op.Gemm(a, b, transA=transA, transB=transB)
     product = product if alpha == 1 else op.Mul(product, alpha)
     if c is None or beta == 0:  # Skipped, not scaled: 0 * inf would give NaN.
         return product
