@@ -53,6 +53,13 @@ def test_a_mask_covers_the_cache_and_the_new_tokens(total, verified):
     assert verified(text, last=[-1])["mask"] == "float32[2, 17]"
 
 
+def test_a_cache_and_its_mask_are_known_without_their_names(verified):
+    text = """g (float[b,s] in0, float[b,1,s,2] in1, float[b,t] in2, float[b,1,p,2] in3) => (y, keys, z) {
+        keys = Concat <axis = 2> (in3, in1)  m = Unsqueeze(in2, axes)  y = Mul(keys, m)  z = Neg(in0) }"""
+    inputs = verified(text, axes=[1, 3])
+    assert (inputs["in2"], inputs["in3"]) == ("float32[2, 17]", "float32[2, 1, 5, 2]")
+
+
 def test_free_dims_take_what_the_weights_demand(verified):
     text = "g (float[?,?] x, float[?,?,?,?] image) => (y, z) { y = MatMul(x, w) z = Conv(image, k) }"
     inputs = verified(text, w=noise(7, 2), k=noise(1, 5, 3, 3))

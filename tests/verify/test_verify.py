@@ -79,7 +79,10 @@ def test_the_tolerance_suits_compression_and_can_be_set():
 def test_the_tolerance_suits_quantized_activations():
     text = "g (float[n,9] x) => (y) { q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }"
     onnx.save(parse(text), "m.onnx")
-    assert "quantized" in run("convert m.onnx --verify").splitlines()[-1]
+    *_, note, conclusion = run("convert m.onnx --verify").splitlines()
+    assert "quantized" in conclusion
+    assert "only gross faults" in note
+    assert "only gross faults" not in run("verify m.onnx m.xml --tolerance 0.05")
 
 
 @pytest.mark.parametrize(
@@ -157,6 +160,14 @@ def test_side_files_in_the_cache_of_a_model_hub(tmp_path):
     for k, path in enumerate(list((tmp_path / "snapshot").iterdir())):
         path.symlink_to(path.rename(tmp_path / "blobs" / f"{k}f"))
     run("convert snapshot/m.onnx --verify")
+
+
+def test_sizes_that_are_computed_from_the_shape_of_an_input():
+    text = """g (float[1,1,h,w] x) => (y) {
+        head = Shape <end = 2> (table)  tail = Shape <start = 2> (x)
+        sizes = Concat <axis = 0> (head, tail)  y = Resize(table, , , sizes) }"""
+    onnx.save(parse(text, table=noise(1, 2, 4, 4)), "s.onnx")
+    run("convert s.onnx --verify")
 
 
 def test_data_from_an_npz_file():

@@ -17,9 +17,8 @@ from graphferry.sidefiles import SideFiles
 if TYPE_CHECKING:
     import onnx
 
-_IR_VERSION = (
-    10  # Exporters stamp versions that are newer than the runtime, for features that they do not use.
-)
+# Exporters stamp versions that are newer than the runtime, for features that they do not use.
+_IR_VERSION = 10
 
 
 def _onnxruntime() -> Any:
@@ -65,6 +64,7 @@ def _cut(graph: onnx.GraphProto, inputs: Mapping[str, Array], names: Sequence[st
     """Keep what leads from `inputs` to `names`, and return those of them that exist.
 
     Stored shapes go: they are often stale, and the conversion may have overridden those of the inputs.
+    The inputs get their ranks, without which the runtime takes the result of Shape to be empty.
     """
     producers = {name: k for k, node in enumerate(graph.node) for name in node.output if name}
     weights = {tensor.name for tensor in graph.initializer}
@@ -85,7 +85,11 @@ def _cut(graph: onnx.GraphProto, inputs: Mapping[str, Array], names: Sequence[st
             del graph.initializer[k]
     del graph.input[:], graph.output[:], graph.value_info[:]
     for name in filter(needed.__contains__, inputs):
-        graph.input.add(name=name).type.tensor_type.elem_type = ElementType.of(inputs[name].dtype)
+        type = graph.input.add(name=name).type.tensor_type
+        type.elem_type = ElementType.of(inputs[name].dtype)
+        type.shape.SetInParent()
+        for _ in inputs[name].shape:
+            type.shape.dim.add()
     for name in shown:
         graph.output.add(name=name)
     return shown

@@ -19,6 +19,10 @@ class Tolerance(NamedTuple):
     relative: float
     absolute: float
 
+    @property
+    def is_coarse(self) -> bool:
+        return self.precision == "quantized" and self.relative >= _TOLERANCES["quantized"]
+
     @staticmethod
     def suiting(
         source: Graph, stored: Iterable[ElementType], relative: float | None, absolute: float

@@ -23,6 +23,7 @@ _TRIES = (
     _Sizes(1, 12, 256),
     _Sizes(1, 512, 224, is_state=True),
     _Sizes(1, 16_000, 640, is_state=True),
+    _Sizes(1, 48, 48),  # The height of a line of text, for a recogniser.
     _Sizes(1, 1, 32),
     _Sizes(3, 3, 3),
     _Sizes(1, 1, 1),
@@ -45,7 +46,15 @@ def shapes_to_try(inputs: Mapping[Value, Sequence[Dim] | None]) -> Iterator[dict
 
 
 def is_cache(value: Value) -> bool:
-    return len(value.fact.shape or ()) > 2 and any(word in value.name.lower() for word in ("past", "cache"))
+    """By its name, or since the model returns one like it that is longer by another input's tokens."""
+    shape, graph = value.fact.shape or (), value.graph
+    if len(shape) > 2 and any(word in value.name.lower() for word in ("past", "cache")):
+        return True
+    if len(shape) != 4 or isinstance(shape[2], int) or graph is None:
+        return False
+    tokens = [other.shape[1] for other in graph.inputs if len(other.fact.shape or ()) == 2]
+    lengths = [result.shape[2] for result in graph.outputs if len(result.fact.shape or ()) == 4]
+    return any(length - shape[2] in tokens for length in lengths)
 
 
 def is_mask(value: Value) -> bool:
@@ -121,5 +130,10 @@ def _with_mask_over_cache(
     tokens = [
         shape[1] for v, shape in shapes.items() if len(shape) > 1 and not is_cache(v) and not is_mask(v)
     ]
-    masks = [v for v, shape in declared.items() if is_mask(v) and shape and isinstance(shape[-1], Expr)]
+    lengths = {v: shape[-1] for v, shape in declared.items() if shape and isinstance(shape[-1], Expr)}
+    # Where no name tells, it is a matrix whose length is not that of the first input.
+    first = next(iter(lengths.values()), None)
+    masks = list(filter(is_mask, lengths)) or [
+        v for v in lengths if len(shapes[v]) == 2 and lengths[v] != first
+    ]
     return shapes | {v: (*shapes[v][:-1], pasts[0] + tokens[0]) for v in masks if pasts and tokens}

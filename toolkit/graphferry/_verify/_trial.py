@@ -67,6 +67,8 @@ class Trial:
         got = self._converted.run(inputs, list(outputs))
         found = [self._compare(name, value, expected[name], got.get(name)) for name, value in outputs.items()]
         notes = [side.note for side in (self._source, self._converted) if side.note]
+        if self._tolerance.is_coarse:
+            notes.append("the tolerance for a quantized model is wide, and catches only gross faults")
         if doubts := [
             doubt for name in outputs if (doubt := self._doubt(name, outputs[name], expected[name]))
         ]:
