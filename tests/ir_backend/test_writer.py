@@ -114,8 +114,9 @@ def test_weights_are_copied_with_or_without_the_kernels_help(tmp_path, monkeypat
 
 
 def test_an_input_type_that_ir_lacks_is_refused_by_name(tmp_path):
-    with pytest.raises(GraphferryError, match=r"'x'.*complex64"):
-        TOOLKIT.convert(parse("g (complex64[2] x) => (x) { }"), tmp_path / "m.xml")
+    onnx.save(parse("g (complex64[2] x) => (x) { }"), tmp_path / "source.onnx")
+    with pytest.raises(GraphferryError, match=r"source.onnx.*'x'.*complex64"):
+        TOOLKIT.convert(tmp_path / "source.onnx", tmp_path / "m.xml")
 
 
 def test_the_same_input_gives_the_same_bytes_in_another_process(tmp_path):

@@ -23,6 +23,7 @@ def graph(nodes, opset=21, **weights):
         (graph("[add] y = Add(x, ghost)"), "'add' .* reads 'ghost', which nothing produces"),
         (graph("a = Relu(x)"), "output 'y' is not defined"),
         (graph("y = Relu(x) y = Neg(x)"), "'y' is defined twice"),
+        (graph("y = Gather(x, at)", at=[0, -3]), "index -3 is out of range for an axis of size 2"),
         (graph("y = Relu(x)", opset=99), "opset 99.*upgrade"),
         (graph("[product] y = MatMul(x, w)", w=noise(4, 5)), r"'product'.*\[2, 3\].*\[4, 5\]"),
     ],
@@ -30,8 +31,9 @@ def graph(nodes, opset=21, **weights):
 @pytest.mark.parametrize("suffix", [".xml", ".air"])
 def test_an_inconsistent_graph(model, cause, suffix, tmp_path):
     onnx.save(model, path := tmp_path / "m.onnx")
-    with pytest.raises(InvalidModelError, match=f"(?s){re.escape(str(path))}.*{cause}"):
+    with pytest.raises(InvalidModelError, match=f"(?s){re.escape(str(path))}.*{cause}") as refusal:
         TOOLKIT.convert(path, tmp_path / "out" / f"m{suffix}")
+    assert "export" in str(refusal.value), "it must say what to do"
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -15,7 +15,7 @@ from graphferry._report import Progress, Report
 from graphferry._saving import Saving
 from graphferry._selection import Choice
 from graphferry._sources import choose_frontend
-from graphferry.errors import InvalidModelError, PluginError, UnsupportedModelError, UsageError
+from graphferry.errors import InvalidModelError, PluginError, Unsupported, UnsupportedModelError, UsageError
 from graphferry.graph import Graph, Model, Node
 from graphferry.opset import Builder, infer_facts
 from graphferry.passes._shaping import Shaping, shape_model
@@ -180,7 +180,7 @@ def _naming(source: object) -> Iterator[None]:
     """Put the source's path in front of what is said about the model."""
     try:
         yield
-    except (InvalidModelError, UnsupportedModelError) as error:
+    except (InvalidModelError, Unsupported, UnsupportedModelError) as error:
         if isinstance(source, str | os.PathLike) and str(source) not in str(error):
             error.args = (f"{source}: {error}",)
         raise

@@ -48,7 +48,8 @@ class SideFiles:
         spelling = PureWindowsPath(name)  # It knows both separators, and drives.
         if spelling.anchor or ".." in spelling.parts:
             raise InvalidModelError(
-                f"the side file {name!r} lies outside the model's folder, so it is not read"
+                f"the side file {name!r} lies outside the model's folder, so it is not read; "
+                "if you trust it, save the model again with its data beside it"
             )
         path = self._folder / name
         try:

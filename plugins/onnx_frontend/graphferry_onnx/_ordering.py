@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphferry.errors import InvalidModelError
 from graphferry_onnx._decoders import GraphIterator, OperationDecoder
+from graphferry_onnx._faults import malformed
 from graphferry_onnx._limits import check_nesting
 
 
@@ -24,7 +24,7 @@ def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
                     if producer in path:
                         ring = list(path)[list(path).index(producer) :][:8]
                         names = ", ".join(repr(operations[k].name or operations[k].outputs[0]) for k in ring)
-                        raise InvalidModelError(f"the graph has a cycle, through {names}")
+                        raise malformed(f"the graph has a cycle, through {names}")
                     path[producer] = iter(reads[producer])
                     break
             else:

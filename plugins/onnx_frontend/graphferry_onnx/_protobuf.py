@@ -20,6 +20,7 @@ from graphferry_onnx._decoders import (
     TensorDecoder,
     TensorMetaInfo,
 )
+from graphferry_onnx._faults import corrupt
 from graphferry_onnx._records import read_skeleton
 from graphferry_onnx._schema import MESSAGES
 from graphferry_onnx._sparse import Densifier
@@ -54,7 +55,7 @@ def _parse(message: str, data: bytes) -> Any:
     try:
         return MESSAGES[message].FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
-        raise InvalidModelError("the file is corrupt, or is not an ONNX model") from error
+        raise corrupt("a record cannot be decoded") from error
 
 
 def _text(value: str | bytes) -> str:
@@ -148,7 +149,7 @@ class _Decoder:
         """What the record walker left in place. A file can forge the reference, so it is checked."""
         source = self._source
         if offset + size > (len(source) if isinstance(source, bytes) else source.size):
-            raise InvalidModelError("it is corrupt")
+            raise corrupt("its data lies past the end")
         if isinstance(source, bytes):
             return memoryview(source)[offset : offset + size]
         return FileRange(source, offset, size)
@@ -241,7 +242,9 @@ class _Model(_Graph):
     def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
         self._model, self._folder = _parse("Model", read_skeleton(source)), folder
         if not self._model.HasField("graph"):
-            raise InvalidModelError("the file holds no graph: it is truncated, or is not an ONNX model")
+            raise InvalidModelError(
+                "the file holds no graph: it is truncated, or is not an ONNX model; download it again"
+            )
         super().__init__(self._model.graph, _Decoder(source))
 
     def opset_imports(self) -> Mapping[str, int]:

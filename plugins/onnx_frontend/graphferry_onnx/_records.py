@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from graphferry.errors import InvalidModelError
 from graphferry.graph import SourceFile
+from graphferry_onnx._faults import corrupt
 from graphferry_onnx._limits import MAX_NESTING
 from graphferry_onnx._schema import PAYLOAD_OFFSET, PAYLOAD_SIZE
 
@@ -83,9 +84,7 @@ class _Walker:
         tag, at = _read_varint(self._window, at)
         wire, size = tag & 7, 0
         if tag < 8 or wire not in (0, 1, 2, 5):
-            raise InvalidModelError(
-                f"the file is corrupt, or is not an ONNX model (bad record at byte {position})"
-            )
+            raise corrupt(f"bad record at byte {position}")
         if wire in (0, 2):
             size, at = _read_varint(self._window, at)
         body = self._start + at
@@ -96,9 +95,7 @@ class _Walker:
                 "download it again"
             )
         if following > end:
-            raise InvalidModelError(
-                f"the file is corrupt (the record at byte {position} overruns its parent)"
-            )
+            raise corrupt(f"the record at byte {position} overruns its parent")
         return tag >> 3, body, following
 
     def _read(self, start: int, end: int) -> bytes:
@@ -115,7 +112,7 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * k
         if byte < 0x80:
             return value, at + k + 1
-    raise InvalidModelError("the file is corrupt, or is not an ONNX model (a number has no end)")
+    raise corrupt("a number has no end")
 
 
 def _varint(value: int) -> bytes:

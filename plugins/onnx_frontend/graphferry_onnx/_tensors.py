@@ -9,6 +9,7 @@ from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, FileRange, Tensor
 from graphferry.sidefiles import SideFiles
 from graphferry_onnx._decoders import ExternalLocation, TensorMetaInfo
+from graphferry_onnx._faults import malformed
 
 _PLACEHOLDERS = frozenset({"?", "None", "-1", "*"})  # Names that mean "any size", each time anew.
 
@@ -38,7 +39,10 @@ class Weights:
         try:
             return self._tensor(info)
         except (InvalidModelError, ValueError) as error:
-            raise InvalidModelError(f"the tensor {info.name!r}: {error}") from error
+            fault = (
+                InvalidModelError if info.external else malformed
+            )  # Side files have remedies of their own.
+            raise fault(f"the tensor {info.name!r}: {error}") from error
 
     def _tensor(self, info: TensorMetaInfo) -> Tensor:
         if isinstance(info.any_data, Tensor):

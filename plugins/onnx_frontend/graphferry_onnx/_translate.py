@@ -31,6 +31,7 @@ from graphferry_onnx._decoders import (
     OperationDecoder,
     TensorMetaInfo,
 )
+from graphferry_onnx._faults import malformed
 from graphferry_onnx._lifting import lift
 from graphferry_onnx._limits import Expansion, check_nesting
 from graphferry_onnx._ordering import in_order
@@ -92,7 +93,7 @@ class _Scope:
 
     def define(self, name: str, value: Value) -> None:
         if name in self.values:
-            raise InvalidModelError(f"the tensor {name!r} is defined twice")
+            raise malformed(f"the tensor {name!r} is defined twice")
         self.values[name] = value
         value.names += (self.prefix + name,)
 
@@ -162,9 +163,7 @@ class _Translator:
         try:
             return [scope.find(info.name) for info in contents.outputs]
         except KeyError as error:
-            raise InvalidModelError(
-                f"the output {error.args[0]!r} is not defined: nothing produces it"
-            ) from None
+            raise malformed(f"the output {error.args[0]!r} is not defined: nothing produces it") from None
 
     def _operation(
         self,
@@ -179,7 +178,7 @@ class _Translator:
             inputs = [scope.find(input) if input else None for input in operation.inputs]
         except KeyError as error:
             problem = f"node {name!r} ({op_type}) reads {error.args[0]!r}, which nothing produces"
-            raise InvalidModelError(problem) from None
+            raise malformed(problem) from None
         attributes = _bind(operation.attributes, scope.arguments) if operation.attributes else {}
         if self._functions and (function := self._callee(operation)):
             results = self._call(scope, function, name, inputs, attributes)
@@ -197,7 +196,7 @@ class _Translator:
         if domain in _NEWEST:
             if not 1 <= (version := scope.opsets.get(domain, 0)) <= _NEWEST[domain]:
                 found = f"imports opset {version}" if version else "imports no opset"
-                raise InvalidModelError(f"{node} cannot be read: the model {found} for {domain or 'ai.onnx'}")
+                raise malformed(f"{node} cannot be read: the model {found} for {domain or 'ai.onnx'}")
             if node.op == "Constant":
                 _as_constant(node)
             else:

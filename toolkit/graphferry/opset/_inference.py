@@ -59,7 +59,10 @@ def blame(node: Node, error: InvalidModelError) -> NodeError:
     if isinstance(error, NodeError):
         return error
     operands = ", ".join(f"{value.name!r} {value.fact}" for value in node.inputs[:6] if value)
-    return NodeError(f"{node}: {error}" + (f"\n  its inputs: {operands}" if operands else ""))
+    lines = [f"{node}: {error}", *([f"  its inputs: {operands}"] if operands else [])]
+    return NodeError(
+        "\n".join([*lines, "Check any shapes or values that you gave, or export the model again."])
+    )
 
 
 def _facts(node: Node, op: str, ops: OpSet, depth: int) -> list[Fact]:

@@ -132,10 +132,12 @@ def _read_number(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _corrupt() -> InvalidModelError:
-    return InvalidModelError("the file is corrupt or truncated, or is not a GraphEngine model")
+    return InvalidModelError(
+        "the file is corrupt or truncated, or is not a GraphEngine model; download it again"
+    )
 
 
 def _overrun(position: int, size: int) -> InvalidModelError:
     return InvalidModelError(
-        f"the file is truncated: it has {size} bytes, but a record runs to byte {position}"
+        f"the file is truncated: it has {size} bytes, but a record runs to byte {position}; download it again"
     )

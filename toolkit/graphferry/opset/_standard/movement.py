@@ -5,6 +5,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Node, Value, bounds, max_dim, min_dim
 from graphferry.opset import Builder, OpRules, broadcast, length_of, normal_axes, normal_axis, unknown_shape
+from graphferry.opset._constants import SMALL
 from graphferry.opset._piecewise import slice_ranges
 from graphferry.opset._shapes import as_shape, dims_in, same_dim
 
@@ -149,16 +150,23 @@ def slice_by_fixed_lengths(
 
 @rules.facts("Gather")
 def gather_facts(x: Value, indices: Value, *, axis: int) -> Fact:
-    axis = normal_axis(axis, x.rank)
+    """A fixed index out of range is refused here, since OpenVINO would give zeros for it."""
+    axis, known = normal_axis(axis, x.rank), indices.fact.value
+    if isinstance(size := x.shape[axis], int) and known and known.size <= SMALL:
+        _check_indices(known.numpy(), size)
     return Fact(x.fact.type, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 @rules.evaluates("Gather")
 def gather(x: Array, indices: Array, *, axis: int) -> Array:
-    size = x.shape[axis]
-    if indices.size and not -size <= indices.min() <= indices.max() < size:
-        raise InvalidModelError(f"an index is out of range for an axis of size {size}")
+    _check_indices(indices, x.shape[axis])
     return np.asarray(x.take(indices, axis), x.dtype)
+
+
+def _check_indices(indices: Array, size: int) -> None:
+    for index in (indices.min(), indices.max()) if indices.size > 1 else indices.flat:
+        if not -size <= index < size:
+            raise InvalidModelError(f"the index {index} is out of range for an axis of size {size}")
 
 
 @rules.facts("Expand")
