@@ -128,6 +128,13 @@ def test_a_linear_layer_on_images_before_an_op_on_each_channel(width, then):
     check(model, {"x": noise(2, 4, 6, 8)})
 
 
+@pytest.mark.parametrize("weights", ["x, w", "w, x"])
+@pytest.mark.parametrize("slope", [(4, 1, 1, 1), (4,)])
+def test_prelu_after_a_product_of_many_axes(weights, slope):
+    text = f"g (float[2, 4, 4, 4, 4] x) => (y) {{ product = MatMul ({weights})  y = PRelu (product, slope) }}"
+    check(parse(text, w=noise(4, 4), slope=noise(*slope)), {"x": noise(2, 4, 4, 4, 4)})
+
+
 def test_the_same_holds_for_a_large_weight_that_is_stored_transposed():
     text = """bands (float[n, 256, 2, 256] x) => (y) {
         turned = Transpose (w)

@@ -23,6 +23,19 @@ def meets_channels(result: Value) -> bool:
     return False
 
 
+def follows_product(x: Value) -> bool:
+    """Whether a lowered value comes from a MatMul, through ops that the device may fuse into it."""
+    chain = [x]
+    for value in chain:
+        if (node := value.node) is None or "Convolution" in node.op_type:
+            continue
+        if node.op_type == "MatMul":
+            return True
+        if len(chain) < _MAX_FUSED:
+            chain += [v for v in node.inputs if v and v not in chain and len(v.fact.shape or ()) == x.rank]
+    return False
+
+
 def _long_axes(x: Value) -> int:
     return sum(dim != 1 for dim in x.shape)
 

@@ -9,6 +9,11 @@ from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
 
+# Ops that the runtime folds into a convolution, and ops that it cannot move ahead of a pool to any harm.
+_FOLDED = frozenset({"Add", "BatchNormInference", "Convert", "Divide", "Multiply", "Reshape", "Subtract"})
+_MAX_FOLDED = 16
+_STEADY = frozenset({"AveragePool", "Conv", "QuantizeLinear", "Relu"})
+
 
 def _pool(x: Value, kernel_shape: Ints, ceil_mode: int, **window: Any) -> dict[str, Any]:
     if ceil_mode:
@@ -21,11 +26,28 @@ def max_pool(ir: Target, x: Value, *, storage_order: int, **window: Any) -> Valu
     if ir.op.wants(1):
         raise Unsupported("the indices of the maxima are not taken from IR's pool")
     attributes = _pool(x, **window)
-    if set(attributes["dilations"]) == {1}:
-        del attributes["dilations"]
-        return ir.MaxPool(x, **attributes)
-    outputs = [x.type, ElementType.INT64]
-    return ir.many("MaxPool", outputs, x, version="opset8", index_element_type="i64", axis=0, **attributes)[0]
+    if set(attributes["dilations"]) != {1}:
+        outputs = [x.type, ElementType.INT64]
+        attributes.update(version="opset8", index_element_type="i64", axis=0)
+        return ir.many("MaxPool", outputs, x, **attributes)[0]
+    del attributes["dilations"]
+    y = ir.MaxPool(x, **attributes)
+    if _follows_convolution(x) and any(user.op not in _STEADY for user in ir.node.outputs[0].consumers):
+        # The CPU device would move the next activation into the convolution, even one that is not
+        # monotonic, such as Gelu. This op stops that, and is itself fused with the activation.
+        return ir.Maximum(y, y, auto_broadcast="numpy")
+    return y
+
+
+def _follows_convolution(x: Value) -> bool:
+    chain = [x]
+    for value in chain:
+        if node := value.node:
+            if "Convolution" in node.op_type or len(chain) > _MAX_FOLDED:
+                return True
+            if node.op_type in _FOLDED:
+                chain += [operand for operand in node.inputs if operand and not operand.fact.value]
+    return False
 
 
 @lowers("AveragePool")
