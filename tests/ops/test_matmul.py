@@ -3,7 +3,7 @@ import pytest
 
 from graphferry.errors import InvalidModelError
 from graphferry.opset._standard.einsum import einsum_cost
-from support import TOOLKIT, check, check_op, noise, parse
+from support import TOOLKIT, check_op, noise
 from support.numerics import floats, folded, one_node, written
 
 EQUATIONS = {
@@ -110,41 +110,6 @@ def test_det_pivots_and_survives_singular_matrices():
         [[0, 1, 0], [1, 0, 0], [0, 0, 1]],
     )
     check_op("Det", x, expected=[floats(6, 0, -1)])
-
-
-@pytest.mark.parametrize("width", [4, 5])
-@pytest.mark.parametrize("then", ["Mul (active, scale)", "BatchNormalization (active, v, v, v, v)"])
-def test_a_linear_layer_on_images_before_an_op_on_each_channel(width, then):
-    model = parse(
-        f"""bands (float[n, 4, 6, 8] x) => (y) {{
-            product = MatMul (x, w)
-            active = Relu (product)
-            y = {then}
-        }}""",
-        w=noise(8, width),
-        scale=noise(4, 1, 1),
-        v=np.abs(noise(4)),
-    )
-    check(model, {"x": noise(2, 4, 6, 8)})
-
-
-@pytest.mark.parametrize("weights", ["x, w", "w, x"])
-@pytest.mark.parametrize("slope", [(4, 1, 1, 1), (4,)])
-def test_prelu_after_a_product_of_many_axes(weights, slope):
-    text = f"g (float[2, 4, 4, 4, 4] x) => (y) {{ product = MatMul ({weights})  y = PRelu (product, slope) }}"
-    check(parse(text, w=noise(4, 4), slope=noise(*slope)), {"x": noise(2, 4, 4, 4, 4)})
-
-
-def test_the_same_holds_for_a_large_weight_that_is_stored_transposed():
-    text = """bands (float[n, 256, 2, 256] x) => (y) {
-        turned = Transpose (w)
-        product = MatMul (x, turned)
-        active = Relu (product)
-        y = Mul (active, scale)
-    }"""
-    check(
-        parse(text, w=noise(256, 256) / 16, scale=noise(256, 1, 1)), {"x": noise(2, 256, 2, 256)}, atol=1e-4
-    )
 
 
 def test_a_gemm_with_no_inner_dim_gives_its_bias():

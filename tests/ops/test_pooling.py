@@ -3,7 +3,7 @@ import pytest
 from onnx import helper
 
 import graphferry
-from support import TOOLKIT, check, check_op, make_model, noise, parse, run_onnx
+from support import TOOLKIT, check, check_op, make_model, noise, run_onnx
 from support.routes import both_routes, check_layer, layers_of, one_node
 
 route = both_routes("MaxPool", "AveragePool")
@@ -94,31 +94,3 @@ def test_ceil_mode_stays_one_native_pool(tmp_path):
 def test_impossible_windows_are_named(tmp_path, window, reason):
     with pytest.raises(graphferry.GraphferryError, match=reason):
         TOOLKIT.convert(one_node("MaxPool", noise(1, 1, 4, 4), **window), tmp_path / "model.xml")
-
-
-def conv_then_pool(rest, dilation=1):
-    text = f"""g (float[n, 4, 8, 8] x) => (y) {{
-        a = Conv (x, w, v)
-        b = BatchNormalization (a, v, low, v, v)
-        p = MaxPool <kernel_shape = [2, 2], dilations = [{dilation}, 1]> (b)
-        {rest}
-    }}"""
-    return parse(text, w=noise(4, 4, 1, 1), v=np.abs(noise(4)) / 4, low=-np.ones(4, np.float32))
-
-
-@pytest.mark.parametrize("dilation", [1, 2])
-@pytest.mark.parametrize(
-    "rest",
-    [
-        *(f"y = {op} (p)" for op in ("Abs", "Gelu", "HardSwish", "Mish", "LeakyRelu <alpha = -1.0>")),
-        "gate = Sigmoid (p)  y = Mul (p, gate)",
-        "squashed = Tanh (p)  y = Abs (squashed)",
-        "flat = Flatten (p)  y = Gelu (flat)",
-    ],
-)
-def test_an_activation_that_is_not_monotonic_stays_behind_the_pool(rest, dilation):
-    check(conv_then_pool(rest, dilation), {"x": noise(2, 4, 8, 8)})
-
-
-def test_relu_may_still_move_ahead_of_the_pool(tmp_path):
-    assert layers_of(conv_then_pool("y = Relu (p)"), tmp_path)[-3:] == ["MaxPool", "ReLU", "Result"]

@@ -5,6 +5,7 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._fusions import fenced, is_scaled_along
 from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
@@ -28,7 +29,10 @@ def conv(
     kernel_shape: Ints | None,
     **window: Any,
 ) -> Value:
-    return _convolve(ir, "Convolution", x, w, b, group, **geometry(w, **window))
+    attributes = geometry(w, **window)
+    if is_scaled_along(x, len(attributes["strides"])):
+        x = fenced(ir, x)  # The runtime would fold factors of the kernel's size into it, pads or not.
+    return _convolve(ir, "Convolution", x, w, b, group, **attributes)
 
 
 @lowers("ConvTranspose")
@@ -50,6 +54,8 @@ def conv_transpose(
         raise Unsupported("IR derives the pads of a transposed convolution in another way")
     if any(extra >= stride for extra, stride in zip(extras, attributes["strides"], strict=True)):
         raise Unsupported("output_padding must be less than the stride")
+    if x.node and x.node.op_type == "Pad" and max(attributes["strides"]) > 1:
+        x = fenced(ir, x)  # The runtime would set these zeros against the pads, as if the stride were 1.
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
 
 

@@ -3,7 +3,7 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._channels import meets_channels
+from graphferry_ir._lowerings._fusions import fenced, meets_channels
 
 lowers = Lowerings()
 
@@ -17,7 +17,10 @@ def matmul(ir: Target, a: Value, b: Value) -> Value:
         return ir.op.Gather(ir.op.MatMul(ir.op.Unsqueeze(a, [1]), b), 0, axis=1)
     if groups := _groups_to_spell_out(a, b):
         a = ir.op.Expand(a, [groups, 1, 1])
-    return ir.MatMul(a, b, transpose_a=False, transpose_b=False)
+    product, result = ir.MatMul(a, b, transpose_a=False, transpose_b=False), ir.node.outputs[0]
+    if len(result.fact.shape or ()) > 4 and result.type.is_float and meets_channels(result, axis=-1):
+        return fenced(ir, product)  # With a constant for each column fused in, it would give no result.
+    return product
 
 
 def _confuses_channels(a: Value, b: Value, product: Value) -> bool:

@@ -5,13 +5,11 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._fusions import fenced, follows_convolution
 from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
 
-# Ops that the runtime folds into a convolution, and ops that it cannot move ahead of a pool to any harm.
-_FOLDED = frozenset({"Add", "BatchNormInference", "Convert", "Divide", "Multiply", "Reshape", "Subtract"})
-_MAX_FOLDED = 16
 _STEADY = frozenset({"AveragePool", "Conv", "QuantizeLinear", "Relu"})
 
 
@@ -32,22 +30,9 @@ def max_pool(ir: Target, x: Value, *, storage_order: int, **window: Any) -> Valu
         return ir.many("MaxPool", outputs, x, **attributes)[0]
     del attributes["dilations"]
     y = ir.MaxPool(x, **attributes)
-    if _follows_convolution(x) and any(user.op not in _STEADY for user in ir.node.outputs[0].consumers):
-        # The CPU device would move the next activation into the convolution, even one that is not
-        # monotonic, such as Gelu. This op stops that, and is itself fused with the activation.
-        return ir.Maximum(y, y, auto_broadcast="numpy")
-    return y
-
-
-def _follows_convolution(x: Value) -> bool:
-    chain = [x]
-    for value in chain:
-        if node := value.node:
-            if "Convolution" in node.op_type or len(chain) > _MAX_FOLDED:
-                return True
-            if node.op_type in _FOLDED:
-                chain += [operand for operand in node.inputs if operand and not operand.fact.value]
-    return False
+    # The CPU device would move the next activation into the convolution, even one that is not monotonic.
+    is_at_risk = any(user.op not in _STEADY for user in ir.node.outputs[0].consumers)
+    return fenced(ir, y) if is_at_risk and follows_convolution(x) else y
 
 
 @lowers("AveragePool")

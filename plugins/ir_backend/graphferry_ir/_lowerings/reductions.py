@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._channels import meets_channels
+from graphferry_ir._lowerings._fusions import meets_channels
 from graphferry_ir._lowerings._integers import is_shape, unfused
 
 lowers = Lowerings()

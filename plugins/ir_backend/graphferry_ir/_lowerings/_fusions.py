@@ -1,0 +1,81 @@
+"""Finds the neighbours that OpenVINO's CPU device would fuse wrongly, and keeps them apart.
+
+Nodes are lowered in order. So what lies upstream of one is IR's ops, and what lies downstream is standard.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+from graphferry.graph import Node, Value
+from graphferry.opset import Target
+
+_MAX_FUSED = 32
+_BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
+_FACTORS = frozenset({"Divide", "Multiply", "Negative"})
+_LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
+
+
+def fenced(ir: Target, x: Value) -> Value:
+    """The same values, behind an op that the device neither removes nor fuses into the layer before."""
+    return ir.Maximum(x, x, auto_broadcast="numpy", out=x.fact)
+
+
+def follows_product(x: Value) -> bool:
+    """Whether a value comes from a MatMul, through ops that may be fused into it."""
+
+    def passes(node: Node) -> bool:
+        return "Convolution" not in node.op_type and len(node.outputs[0].fact.shape or ()) == x.rank
+
+    return any(node.op_type == "MatMul" for node in _upstream(x, passes))
+
+
+def follows_convolution(x: Value) -> bool:
+    """Whether a value comes from a convolution, through ops that may be folded into its weights."""
+    return any("Convolution" in node.op_type for node in _upstream(x, lambda node: node.op_type in _LINEAR))
+
+
+def is_scaled_along(x: Value, axes: int) -> bool:
+    """Whether a value was just multiplied by a constant that varies along one of its last few axes."""
+    return any(
+        operand and operand.fact.value and math.prod(operand.fact.value.shape[-axes:]) > 1
+        for node in _upstream(x, lambda node: node.op_type in _FACTORS)
+        if node.op_type in _FACTORS
+        for operand in node.inputs
+    )
+
+
+def _upstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
+    """The producer of a value, and in turn the producers of those that pass."""
+    chain = [x]
+    for value in chain:
+        if node := value.node:
+            yield node
+            if passes(node) and len(chain) < _MAX_FUSED:
+                chain += [v for v in node.inputs if v and v.fact.value is None and v not in chain]
+
+
+def meets_channels(result: Value, axis: int = 1) -> bool:
+    """Whether a value goes on, not yet broadcast, to an op that may have a constant along one axis."""
+    chain = [result]
+    for value in chain:
+        for node in value.consumers:
+            made = node.outputs[0]
+            if made in chain or made.fact.shape is None or _long_axes(made) != _long_axes(value):
+                continue
+            if any(x and x not in chain and _is_per_channel(x, node, axis) for x in node.inputs):
+                return True
+            if len(chain) < _MAX_FUSED and node.op != "MatMul":
+                chain.append(made)
+    return False
+
+
+def _long_axes(x: Value) -> int:
+    return sum(dim != 1 for dim in x.shape)
+
+
+def _is_per_channel(operand: Value, node: Node, axis: int) -> bool:
+    shape = operand.fact.static_shape
+    if not shape or not math.prod(shape) == max(shape) > 1:
+        return False
+    from_end = shape.index(max(shape)) - len(shape)
+    return node.op in _BY_CHANNEL or axis in (from_end, from_end + node.outputs[0].rank)
