@@ -79,3 +79,62 @@ def test_zeros_around_the_input_of_a_strided_transposed_convolution(group):
 def test_a_window_of_the_kernels_size_before_a_padded_convolution(op, group, window):
     nodes = f"a = {op} (x, window)  y = Conv <group = {group}, pads = [1, 1, 1, 1]> (a, w)"
     check_fixed_and_free((1, 4, 3, 3), nodes, window=1 + np.abs(noise(*window)), w=(4, 4 // group, 3, 3))
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_zeros_around_the_input_of_a_convolution_with_automatic_pads(auto_pad):
+    nodes = f'a = Pad (x, p)  y = Conv <auto_pad = "{auto_pad}"> (a, w)'
+    check(model_of(("n", 2, "h", 6), nodes, p=[0, 0, 1, 1] * 2, w=(2, 2, 3, 3)), {"x": noise(1, 2, 6, 6)})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Conv <pads = [0, 1, 1, 2]> (x, w, b)",
+        "a = Mul (x, b)  y = Conv <pads = [1, 0, 2, 1], strides = [2, 1]> (a, w, b)",
+        "a = Pad (x, p)  s = Add (a, a)  c = Pad (s, p)  y = Conv <strides = [2, 2]> (c, w, b)",
+    ],
+)
+def test_windows_that_lie_wholly_in_the_padding(nodes):
+    check_fixed_and_free((2, 1, 4, 4), nodes, w=(1, 1, 1, 1), b=(1,), p=[0, 0, 1, 1] * 2)
+
+
+def test_ordinary_zeros_may_still_be_merged_into_a_convolution(tmp_path):
+    model = model_of((1, 2, 9), "a = Pad (x, p)  y = Conv (a, w)", p=[0, 0, 2, 0, 0, 0], w=(2, 2, 3))
+    assert "Maximum" not in layers_of(model, tmp_path)
+
+
+@pytest.mark.parametrize("op", ["Add", "Sub"])
+def test_one_image_added_to_the_convolutions_of_a_whole_batch(op):
+    nodes = f"t = Tanh (x)  mean = ReduceMean (t, first)  c = Conv (x, w, b)  y = {op} (mean, c)"
+    check_fixed_and_free((3, 4, 5, 5), nodes, first=[0], w=(4, 4, 1, 1), b=(4,))
+
+
+CODES = (20 * noise(64, 64)).astype(np.int8)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "scales"),
+    [
+        ("w = DequantizeLinear <axis = 0> (q, s)  y = MatMul (x, w)", (64,)),
+        ("w = DequantizeLinear <axis = 0> (q, s, z)  y = MatMul (x, w)", (64,)),
+        ("w = DequantizeLinear <axis = 1> (q, s)  y = Gemm <transB = 1> (x, w)", (64,)),
+        ("w = DequantizeLinear <axis = 1, block_size = 16> (q, s)  y = MatMul (x, w)", (64, 4)),
+        ("w = DequantizeLinear <axis = 0, block_size = 16> (q, s)  y = Gemm <transB = 1> (x, w)", (4, 64)),
+        ("c = Cast <to = 1> (q)  w = Mul (c, s)  y = MatMul (x, w)", (64, 1)),
+        ("c = Cast <to = 1> (q)  m = Mul (c, s)  w = Transpose (m)  y = MatMul (x, w)", (64,)),
+    ],
+)
+def test_weights_whose_columns_share_their_scales(nodes, scales):
+    check_fixed_and_free((3, 64), nodes, q=CODES, s=np.abs(noise(*scales)) / 50, z=CODES[0])
+
+
+@pytest.mark.parametrize(("form", "scales"), [("axis = 1", (64,)), ("axis = 0, block_size = 16", (4, 64))])
+def test_weights_with_scales_for_each_column_stay_compressed(form, scales, tmp_path):
+    model = model_of((3, 64), f"w = DequantizeLinear <{form}> (q, s)  y = MatMul (x, w)", q=CODES, s=scales)
+    assert "Maximum" not in layers_of(model, tmp_path)
+
+
+@pytest.mark.parametrize("repeats", [[1, 2, 2, 1], [2, 3, 1, 2]])
+def test_copies_of_a_single_channel(repeats):
+    check_fixed_and_free((2, 1, 4, 3), "y = Tile (x, repeats)", repeats=repeats)

@@ -12,6 +12,7 @@ from graphferry.opset import Target
 _MAX_FUSED = 32
 _BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
 _FACTORS = frozenset({"Divide", "Multiply", "Negative"})
+_DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
 _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
 
 
@@ -42,6 +43,37 @@ def is_scaled_along(x: Value, axes: int) -> bool:
         if node.op_type in _FACTORS
         for operand in node.inputs
     )
+
+
+def is_scaled_across(weights: Value, depth: int) -> bool:
+    """Whether a matrix is dequantized with scales that its columns share, one by one or in blocks.
+
+    `depth` is its inner axis. The device knows only scales that each column has for itself.
+    """
+    shape = weights.fact.static_shape
+    if weights.fact.value or not shape or len(shape) != 2 or min(shape) == 1:
+        return False
+    rows, columns = shape[depth], shape[1 - depth]
+    for node in _upstream(weights, lambda node: node.op_type in _DEQUANTIZING):
+        shapes = [operand.fact.shape for operand in node.inputs if operand]
+        if node.op_type == "Transpose":
+            depth = 1 - depth
+        elif node.op_type == "Reshape" and (blocks := shapes[0]) and len(blocks) == 3:
+            return blocks[0 if depth else -1] != columns
+        elif node.op_type in _DEQUANTIZING and any(
+            form in shapes for form in ([(1, rows), (rows,)] if depth else [(rows, 1)])
+        ):
+            return True
+    return False
+
+
+def zeros_around(x: Value) -> tuple[int, ...] | None:
+    """If a value comes from a Pad that may be merged into a window: its amounts before, then after."""
+    node = x.node
+    if not node or node.op_type != "Pad" or node.attributes.get("pad_mode") != "constant":
+        return None
+    before, after = (amounts and amounts.ints() for amounts in node.inputs[1:3])
+    return before[2:] + after[2:] if before and after else None
 
 
 def _upstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:

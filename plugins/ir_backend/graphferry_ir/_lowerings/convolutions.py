@@ -1,11 +1,12 @@
 """Convolutions. The bias is a separate Add, which the runtime fuses."""
 
+import operator
 from typing import Any
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, is_scaled_along
+from graphferry_ir._lowerings._fusions import fenced, is_scaled_along, zeros_around
 from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
@@ -30,9 +31,23 @@ def conv(
     **window: Any,
 ) -> Value:
     attributes = geometry(w, **window)
-    if is_scaled_along(x, len(attributes["strides"])):
+    count, pads = len(attributes["strides"]), attributes["pads_begin"] + attributes["pads_end"]
+    if _outreach(pads, w, attributes["dilations"]):
+        x = fenced(ir, ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]))
+        attributes.update(pads_begin=(0,) * count, pads_end=(0,) * count)
+    elif zeros := zeros_around(x):
+        merged = tuple(map(operator.add, pads, zeros))
+        if attributes["auto_pad"].startswith("same") or _outreach(merged, w, attributes["dilations"]):
+            x = fenced(ir, x)  # Merged into automatic pads, the zeros would be lost.
+    elif is_scaled_along(x, count):
         x = fenced(ir, x)  # The runtime would fold factors of the kernel's size into it, pads or not.
     return _convolve(ir, "Convolution", x, w, b, group, **attributes)
+
+
+def _outreach(pads: Ints, w: Value, dilations: Ints) -> bool:
+    """Whether a window can lie wholly in the padding. The CPU device errs there in size or in value."""
+    spans = [(size - 1) * step for size, step in zip(w.shape[2:], dilations, strict=True)]
+    return any(isinstance(span, int) and pad > span for pad, span in zip(pads, spans * 2, strict=True))
 
 
 @lowers("ConvTranspose")
@@ -54,7 +69,7 @@ def conv_transpose(
         raise Unsupported("IR derives the pads of a transposed convolution in another way")
     if any(extra >= stride for extra, stride in zip(extras, attributes["strides"], strict=True)):
         raise Unsupported("output_padding must be less than the stride")
-    if x.node and x.node.op_type == "Pad" and max(attributes["strides"]) > 1:
+    if zeros_around(x) and max(attributes["strides"]) > 1:
         x = fenced(ir, x)  # The runtime would set these zeros against the pads, as if the stride were 1.
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
 

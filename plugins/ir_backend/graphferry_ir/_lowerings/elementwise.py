@@ -6,6 +6,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._fusions import fenced, follows_convolution
 from graphferry_ir._lowerings._integers import outgrows_floats, unfused, warn_of_wide_constants
 
 lowers = Lowerings()
@@ -48,7 +49,18 @@ def arithmetic(ir: Target, *operands: Value) -> Value:
     if _is_narrow(operands[0]):
         return _as_int32(ir, *operands)
     warn_of_wide_constants(ir, *operands)
+    if ir.node.op_type != "Mul" and any(_is_shared_by_batch(x, ir.node.outputs[0]) for x in operands):
+        # Fused into a convolution, such a sum would come out empty.
+        operands = tuple(fenced(ir, x) if follows_convolution(x) else x for x in operands)
     return _chain(ir, _ARITHMETIC[ir.node.op_type], *operands)
+
+
+def _is_shared_by_batch(x: Value, result: Value) -> bool:
+    """Whether a value of the run, not a constant, is broadcast along a batch axis of free size."""
+    own, whole = x.fact.shape, result.fact.shape
+    if x.fact.value or not own or not whole or len(whole) < 3 or isinstance(whole[0], int):
+        return False
+    return len(own) < len(whole) or own[0] == 1
 
 
 def _is_narrow(x: Value) -> bool:

@@ -3,7 +3,7 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, meets_channels
+from graphferry_ir._lowerings._fusions import fenced, is_scaled_across, meets_channels
 
 lowers = Lowerings()
 
@@ -17,10 +17,16 @@ def matmul(ir: Target, a: Value, b: Value) -> Value:
         return ir.op.Gather(ir.op.MatMul(ir.op.Unsqueeze(a, [1]), b), 0, axis=1)
     if groups := _groups_to_spell_out(a, b):
         a = ir.op.Expand(a, [groups, 1, 1])
-    product, result = ir.MatMul(a, b, transpose_a=False, transpose_b=False), ir.node.outputs[0]
+    product, result = _product(ir, a, b), ir.node.outputs[0]
     if len(result.fact.shape or ()) > 4 and result.type.is_float and meets_channels(result, axis=-1):
         return fenced(ir, product)  # With a constant for each column fused in, it would give no result.
     return product
+
+
+def _product(ir: Target, a: Value, b: Value, turns_a: int = 0, turns_b: int = 0) -> Value:
+    if is_scaled_across(b, depth=int(bool(turns_b))):
+        b = fenced(ir, b)  # Kept compressed, its scales would be taken to run along the other axis.
+    return ir.MatMul(a, b, transpose_a=bool(turns_a), transpose_b=bool(turns_b), out=ir.node.outputs[0].fact)
 
 
 def _confuses_channels(a: Value, b: Value, product: Value) -> bool:
@@ -40,8 +46,7 @@ def _groups_to_spell_out(a: Value, b: Value) -> int:
 @lowers("Gemm")
 def gemm(ir: Target, a: Value, b: Value, c: Value | None = None, *, transA: int, transB: int) -> Value:
     """MatMul transposes its own operands, so the weights are copied untouched."""
-    result = ir.node.outputs[0]
-    if 0 in (a.fact.shape or ()) or _confuses_channels(a, b, result):
+    if 0 in (a.fact.shape or ()) or _confuses_channels(a, b, ir.node.outputs[0]):
         raise Unsupported  # It becomes a standard MatMul, whose lowering mends these.
-    product = ir.MatMul(a, b, transpose_a=bool(transA), transpose_b=bool(transB), out=result.fact)
+    product = _product(ir, a, b, transA, transB)
     return product if c is None else ir.op.Add(product, c)
