@@ -135,6 +135,11 @@ def test_weights_with_scales_for_each_column_stay_compressed(form, scales, tmp_p
     assert "Maximum" not in layers_of(model, tmp_path)
 
 
-@pytest.mark.parametrize("repeats", [[1, 2, 2, 1], [2, 3, 1, 2]])
-def test_copies_of_a_single_channel(repeats):
-    check_fixed_and_free((2, 1, 4, 3), "y = Tile (x, repeats)", repeats=repeats)
+@pytest.mark.parametrize("repeats", [[1, 2, 2, 1], [2, 3, 1, 2], [1, 1, 1, 2]])
+@pytest.mark.parametrize("first", ["Identity", "AveragePool <kernel_shape = [2, 2]>"])
+def test_copies_of_a_single_channel(first, repeats):
+    check_fixed_and_free((2, 1, 4, 3), f"a = {first} (x)  y = Tile (a, repeats)", repeats=repeats)
+
+
+def test_a_joined_vector_keeps_its_signs_for_the_readers_beside_abs():
+    check_fixed_and_free((9,), "n = Neg (x)  c = Concat <axis = 0> (x, n)  a = Abs (c)  y = Add (a, c)")

@@ -7,7 +7,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._fusions import fenced, follows_convolution
-from graphferry_ir._lowerings._integers import outgrows_floats, unfused, warn_of_wide_constants
+from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, unfused, warn_of_wide_constants
 
 lowers = Lowerings()
 
@@ -25,6 +25,8 @@ _EXPONENT_BITS = 5  # With a greater exponent, only the powers of -1, 0 and 1 fi
 
 @lowers(*_UNARY)
 def unary(ir: Target, x: Value) -> Value:
+    if ir.node.op_type == "Abs" and x.node and x.node.op_type == "Concat" and len(x.fact.shape or ()) == 1:
+        x = x if is_shape(x) else fenced(ir, x)  # The runtime would change the vector for all its readers.
     return ir.call(_UNARY[ir.node.op_type], x)
 
 

@@ -99,9 +99,11 @@ def expand(ir: Target, x: Value, shape: Value) -> Value:
 def tile(ir: Target, x: Value, repeats: Value) -> Value:
     if repeats.fact.value is None and x.fact.shape is not None:
         raise Unsupported("the CPU device leaves the result unwritten for some repeats given at run time")
-    shape, counts = x.fact.shape or (), repeats.ints() or ()
-    if len(shape) > 3 and shape[1] == 1 and x.fact.static_shape is None and counts[1:2] != (1,):
-        raise Unsupported("the CPU device misplaces the copies of a single channel if a dim is free")
+    if len(x.fact.shape or ()) > 3 and x.shape[1] == 1 and x.fact.static_shape is None:
+        # The CPU device would misplace the copies of a single channel.
+        op, (first, channels, *rest) = ir.op, known_ints(repeats)
+        plane = op.Unsqueeze(op.Tile(op.Squeeze(x, [1]), [first, *rest]), [1])
+        return op.Expand(plane, [1, channels, *[1] * len(rest)]) if channels != 1 else plane
     return ir.Tile(refuse_strings(x), repeats)
 
 
