@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from support import check, noise, parse
 from support.routes import layers_of
@@ -143,3 +144,18 @@ def test_copies_of_a_single_channel(first, repeats):
 
 def test_a_joined_vector_keeps_its_signs_for_the_readers_beside_abs():
     check_fixed_and_free((9,), "n = Neg (x)  c = Concat <axis = 0> (x, n)  a = Abs (c)  y = Add (a, c)")
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+@pytest.mark.parametrize("factors", [(4,), (4, 1)])
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2]])
+def test_factors_after_a_reduction_of_three_axes(axes, factors, keepdims):
+    nodes = f"sums = ReduceL1 <keepdims = {keepdims}> (x, axes)  y = Mul (sums, v)"
+    check_fixed_and_free((4, 4, 4), nodes, axes=axes, v=factors)
+
+
+@pytest.mark.parametrize("type", [TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL])
+@pytest.mark.parametrize("indices", [[0], [0, -1, 0]])
+def test_gathering_along_a_new_axis(type, indices):
+    nodes = f"c = Cast <to = {type}> (x)  u = Unsqueeze (c, first)  y = Gather (u, indices)"
+    check(model_of(("n", "m", 4), nodes, first=[0], indices=indices), {"x": np.trunc(3 * noise(2, 5, 4))})

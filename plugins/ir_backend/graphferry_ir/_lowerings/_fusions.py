@@ -18,7 +18,8 @@ _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtra
 
 def fenced(ir: Target, x: Value) -> Value:
     """The same values, behind an op that the device neither removes nor fuses into the layer before."""
-    return ir.Maximum(x, x, auto_broadcast="numpy", out=x.fact)
+    op_type = "Maximum" if x.type.is_float else "BitwiseOr" if x.type.is_integer else "LogicalOr"
+    return ir.call(op_type, x, x, auto_broadcast="numpy", out=x.fact)
 
 
 def follows_product(x: Value) -> bool:

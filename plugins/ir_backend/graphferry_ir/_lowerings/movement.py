@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
+from graphferry_ir._lowerings._fusions import fenced
 from graphferry_ir._lowerings._text import refuse_strings
 
 lowers = Lowerings()
@@ -82,7 +83,10 @@ def slice_(
 
 @lowers("Gather")
 def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
-    refuse_strings(x)
+    source, known = refuse_strings(x).node, indices.fact.value
+    is_free = x.fact.shape is not None and x.fact.static_shape is None
+    if source and source.op_type == "Unsqueeze" and known and known.shape and is_free and x.shape[axis] == 1:
+        x = fenced(ir, x)  # The runtime would drop both ops, as if the index were a scalar.
     return ir.Gather(x, indices, axis if x.fact.shape is None else normal_axis(axis, x.rank), batch_dims=0)
 
 

@@ -31,8 +31,12 @@ def reduce(
     elif known is None and not keepdims:
         raise Unsupported("the runtime cannot tell the rank of the result")
 
-    keeps_channels = x.fact.shape and x.rank == 3 and (known := axes.ints()) and 1 not in known
-    if keeps_channels and meets_channels(ir.node.outputs[0]):
+    known = axes.ints() if x.fact.shape and x.rank == 3 else None
+    if (
+        known
+        and 1 not in known
+        and meets_channels(ir.node.outputs[0], axis=int(bool(keepdims) or 0 not in known))
+    ):
         # The CPU device takes axis 0 for the channels of what it fuses into a reduction of three axes.
         y = op.call(op_type, op.Unsqueeze(x, [3]), op.dims(axes, 3), keepdims=keepdims)
         return op.Squeeze(y, [3]) if keepdims else y
