@@ -111,6 +111,12 @@ def test_one_image_added_to_the_convolutions_of_a_whole_batch(op):
     check_fixed_and_free((3, 4, 5, 5), nodes, first=[0], w=(4, 4, 1, 1), b=(4,))
 
 
+def test_a_quantized_bias_is_still_fused_into_its_convolution(tmp_path):
+    nodes = "b = DequantizeLinear <axis = 0> (q, s)  y = Conv (x, w, b)"
+    model = model_of(("n", 4, 5, 5), nodes, q=np.arange(4, dtype=np.int32), s=(4,), w=(4, 4, 1, 1))
+    assert "Maximum" not in layers_of(model, tmp_path)
+
+
 CODES = (20 * noise(64, 64)).astype(np.int8)
 
 

@@ -36,6 +36,17 @@ def follows_convolution(x: Value) -> bool:
     return any("Convolution" in node.op_type for node in _upstream(x, lambda node: node.op_type in _LINEAR))
 
 
+def is_weight(x: Value) -> bool:
+    """Whether a value is a constant, or is only dequantized from constants."""
+    return x.fact.value is not None or (
+        x.node is not None
+        and all(
+            node.op_type in _LINEAR and all(operand and operand.node for operand in node.inputs)
+            for node in _upstream(x, lambda node: node.op_type in _LINEAR)
+        )
+    )
+
+
 def is_scaled_along(x: Value, axes: int) -> bool:
     """Whether a value was just multiplied by a constant that varies along one of its last few axes."""
     return any(

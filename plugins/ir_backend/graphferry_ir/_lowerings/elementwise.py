@@ -6,7 +6,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, follows_convolution
+from graphferry_ir._lowerings._fusions import fenced, follows_convolution, is_weight
 from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, unfused, warn_of_wide_constants
 
 lowers = Lowerings()
@@ -58,11 +58,11 @@ def arithmetic(ir: Target, *operands: Value) -> Value:
 
 
 def _is_shared_by_batch(x: Value, result: Value) -> bool:
-    """Whether a value of the run, not a constant, is broadcast along a batch axis of free size."""
+    """Whether a value of the run, not a weight, is broadcast along a batch axis of free size."""
     own, whole = x.fact.shape, result.fact.shape
-    if x.fact.value or not own or not whole or len(whole) < 3 or isinstance(whole[0], int):
+    if not own or not whole or len(whole) < 3 or isinstance(whole[0], int):
         return False
-    return len(own) < len(whole) or own[0] == 1
+    return (len(own) < len(whole) or own[0] == 1) and not is_weight(x)
 
 
 def _is_narrow(x: Value) -> bool:
