@@ -10,6 +10,7 @@ from lxml import etree
 from onnx import helper
 
 from graphferry import GraphferryError
+from graphferry.errors import PluginError
 from support import TOOLKIT, check, core, make_model, noise, parse, run_ir
 
 
@@ -127,3 +128,10 @@ def test_the_same_input_gives_the_same_bytes_in_another_process(tmp_path):
         subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
     for file in "m.xml", "m.bin":
         assert (tmp_path / "1" / file).read_bytes() == (tmp_path / "2" / file).read_bytes()
+
+
+def test_a_window_that_does_not_fit_the_weights_is_refused_whatever_the_input(tmp_path):
+    model = parse("g (float[] x) => (y) { y = Conv <pads = [1, 1]> (x, w) }", w=noise(2, 2, 3, 3))
+    with pytest.raises(GraphferryError, match="pads") as refusal:
+        TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert not isinstance(refusal.value, PluginError)

@@ -24,6 +24,8 @@ def geometry(
     if auto_pad not in _PADDINGS:
         raise Unsupported(f"auto_pad={auto_pad!r} is not supported")
     pads = pads if pads and auto_pad == "NOTSET" else (0,) * (2 * count)
+    if len(pads) != 2 * count or any(steps and len(steps) != count for steps in (strides, dilations)):
+        raise Unsupported(f"its pads, strides or dilations do not fit {count} spatial axes")
     return {
         "strides": strides or (1,) * count,
         "dilations": dilations or (1,) * count,
