@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from support import check, check_op, noise
-from support.numerics import INF, NAN, decomposing, floats, one_node, written
+from support import check, check_op, noise, one_node
+from support.numerics import INF, NAN, decomposing, floats, written
 
 X = np.concatenate([noise(20) * 3, floats(0, -40, 40, 100, -100)]).reshape(5, 5)
 FORMS = [

@@ -4,8 +4,8 @@ from onnx import helper, numpy_helper
 
 from graphferry.errors import InvalidModelError, UnsupportedModelError
 from graphferry.graph import ElementType as T
-from support import check, check_op, make_model, noise
-from support.numerics import INF, NAN, floats, folded, ints, one_node, written
+from support import check, check_op, make_model, noise, one_node
+from support.numerics import INF, NAN, floats, folded, ints, written
 
 EDGES = floats(0, 0.3, -2.5, 3.5, 5, 239, 250, 460, 470, 6e4, 1e6, -1e6, 1e-4, INF, -INF, NAN)
 

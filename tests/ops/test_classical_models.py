@@ -4,7 +4,7 @@ from onnx import helper, numpy_helper
 
 import graphferry
 from support import TOOLKIT, check, check_op, make_model, noise
-from support.routes import one_node
+from support.routes import one_layer
 
 ML = "ai.onnx.ml"
 X = noise(40, 5)
@@ -18,7 +18,7 @@ def floats(count, seed=0):
 
 
 def model_of(op, x, version=1, **attributes):
-    model = one_node(f"{ML}.{op}", x, free=(0,), outputs=1 + op.endswith("Classifier"), **attributes)
+    model = one_layer(f"{ML}.{op}", x, free=(0,), outputs=1 + op.endswith("Classifier"), **attributes)
     model.opset_import[1].version = version
     return model
 

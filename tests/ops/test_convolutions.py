@@ -3,7 +3,7 @@ import pytest
 
 import graphferry
 from support import TOOLKIT, check, check_op, noise
-from support.routes import both_routes, check_layer, layers_of, one_node, reference
+from support.routes import both_routes, check_layer, layers_of, one_layer, reference
 
 route = both_routes("DeformConv")
 
@@ -28,7 +28,7 @@ def test_conv(kernel, attributes):
 def test_automatic_padding_allows_for_dilation(auto_pad):
     x, w, attributes = noise(1, 2, 8, 7), noise(3, 2, 2, 3), {"dilations": [3, 2], "strides": [1, 2]}
     pads = [1, 2, 2, 2] if auto_pad == "SAME_UPPER" else [2, 2, 1, 2]
-    expected = reference(one_node("Conv", x, w, pads=pads, **attributes), x)
+    expected = reference(one_layer("Conv", x, w, pads=pads, **attributes), x)
     check_layer("Conv", x, w, auto_pad=auto_pad, expected=expected, **attributes)
 
 
@@ -59,20 +59,20 @@ def test_weights_may_be_inputs(op):
 
 def test_output_padding_beyond_the_stride_holds_only_the_bias():
     x, w, b = noise(1, 2, 4), noise(2, 3, 2), noise(3)
-    (plain,) = reference(one_node("ConvTranspose", x, w, dilations=[3]), x)
+    (plain,) = reference(one_layer("ConvTranspose", x, w, dilations=[3]), x)
     expected = np.pad(plain, [(0, 0), (0, 0), (0, 2)]) + b[:, None]
     check_layer("ConvTranspose", x, w, b, dilations=[3], output_padding=[2], expected=[expected])
 
 
 def test_a_convolution_is_what_the_runtime_fuses(tmp_path):
-    model = one_node("Conv", noise(1, 4, 5, 5), noise(4, 2, 3, 3), noise(4), group=2, free=(0,))
+    model = one_layer("Conv", noise(1, 4, 5, 5), noise(4, 2, 3, 3), noise(4), group=2, free=(0,))
     layers = [layer for layer in layers_of(model, tmp_path) if layer != "Const"]
     assert layers == ["Parameter", "GroupConvolution", "Add", "Result"]
 
 
 def test_mismatched_channels_are_named(tmp_path):
     with pytest.raises(graphferry.GraphferryError, match="channels of the input and the weights"):
-        TOOLKIT.convert(one_node("Conv", noise(1, 4, 5), noise(2, 3, 3)), tmp_path / "model.xml")
+        TOOLKIT.convert(one_layer("Conv", noise(1, 4, 5), noise(2, 3, 3)), tmp_path / "model.xml")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_volumetric_deform_conv_with_whole_offsets_is_a_shifted_conv():
     offsets = np.zeros((1, 8, 3, 3, 3, 3), np.float32)
     offsets[:, :, 1] = 1
     shifted = np.pad(x[:, :, :, 1:], [(0, 0), (0, 0), (0, 0), (0, 1), (0, 0)])
-    expected = reference(one_node("Conv", x, w), shifted)
+    expected = reference(one_layer("Conv", x, w), shifted)
     check_layer("DeformConv", x, w, offsets.reshape(1, 24, 3, 3, 3), expected=expected)
 
 
@@ -113,7 +113,7 @@ def test_volumetric_deform_conv_with_whole_offsets_is_a_shifted_conv():
 def test_causal_conv(length, past):
     x, weights = noise(2, 3, length), (noise(3, 1, 3), noise(3), past)
     attributes = {"outputs": 2, "opset": 29, "dilation": 2, "activation": "silu"}
-    expected = reference(one_node("CausalConvWithState", x, *weights, **attributes), x)
+    expected = reference(one_layer("CausalConvWithState", x, *weights, **attributes), x)
     check_layer("CausalConvWithState", x, *weights, expected=expected, **attributes)
 
 
@@ -122,4 +122,4 @@ def test_col2im(constant):
     window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 1]}
     check_op("Col2Im", noise(2, 12, 18), np.array([6, 7]), np.array([3, 2]), constant=constant, **window)
     x = noise(1, 8, 18)
-    check(one_node("Col2Im", x, np.array([3, 4, 4]), np.array([2, 2, 2])), {"x": x})
+    check(one_layer("Col2Im", x, np.array([3, 4, 4]), np.array([2, 2, 2])), {"x": x})

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from graphferry.errors import UnsupportedModelError
-from support import check, check_op, noise, parse, run_converted
-from support.numerics import INF, NAN, decomposing, floats, folded, ints, one_node, written
+from support import check, check_op, noise, one_node, parse, run_converted
+from support.numerics import INF, NAN, decomposing, floats, folded, ints, written
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32]
 

@@ -7,8 +7,8 @@ from onnx import helper
 from graphferry.errors import Unsupported, UnsupportedModelError
 from graphferry.postponed import make_postponed_constant_from_node
 from graphferry_onnx._ops import long_tail
-from support import TOOLKIT, assert_same, make_model, noise, parse, run_ir, run_onnx
-from support.numerics import ints, one_node, written
+from support import TOOLKIT, assert_same, make_model, noise, one_node, parse, run_ir, run_onnx
+from support.numerics import ints, written
 
 
 def only_node(model):

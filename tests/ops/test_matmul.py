@@ -3,8 +3,8 @@ import pytest
 
 from graphferry.errors import InvalidModelError
 from graphferry.opset._standard.einsum import einsum_cost
-from support import TOOLKIT, check_op, noise
-from support.numerics import floats, folded, one_node, written
+from support import TOOLKIT, check_op, noise, one_node
+from support.numerics import floats, folded, written
 
 EQUATIONS = {
     "ij,jk": [(2, 3), (3, 4)],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support import check, check_op, noise
-from support.routes import both_routes, check_layer, layers_of, one_node, reference
+from support.routes import both_routes, check_layer, layers_of, one_layer, reference
 
 route = both_routes("BatchNormalization", "InstanceNormalization", "LayerNormalization", "LRN")
 
@@ -21,7 +21,7 @@ def test_batch_normalization_in_training():
 
 def test_statistics_may_be_wider_than_the_data():
     x = noise(2, 4, 3, dtype=np.float16)
-    (expected,) = reference(one_node("BatchNormalization", x.astype(np.float32), *STATISTICS), x)
+    (expected,) = reference(one_layer("BatchNormalization", x.astype(np.float32), *STATISTICS), x)
     check_layer("BatchNormalization", x, *STATISTICS, expected=[expected.astype(np.float16)], atol=1e-2)
 
 
@@ -48,7 +48,7 @@ def test_layer_normalization_returns_its_statistics(axis):
 
 
 def test_layer_normalization_is_one_native_op(tmp_path):
-    layers = layers_of(one_node("LayerNormalization", noise(2, 4, 5), noise(5), free=(0, 1)), tmp_path)
+    layers = layers_of(one_layer("LayerNormalization", noise(2, 4, 5), noise(5), free=(0, 1)), tmp_path)
     assert [layer for layer in layers if layer != "Const"] == ["Parameter", "MVN", "Multiply", "Result"]
 
 
@@ -83,5 +83,5 @@ def test_a_large_mean_does_not_swamp_the_variance(route):
     centred = x.astype(np.float64) - x.mean(1, np.float64, keepdims=True)
     expected = (centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5)).astype(np.float32)
     check(
-        one_node("LayerNormalization", x, np.ones(64, np.float32)), {"x": x}, expected=[expected], atol=1e-3
+        one_layer("LayerNormalization", x, np.ones(64, np.float32)), {"x": x}, expected=[expected], atol=1e-3
     )

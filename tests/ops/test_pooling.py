@@ -4,7 +4,7 @@ from onnx import helper
 
 import graphferry
 from support import TOOLKIT, check, check_op, make_model, noise, run_onnx
-from support.routes import both_routes, check_layer, layers_of, one_node
+from support.routes import both_routes, check_layer, layers_of, one_layer
 
 route = both_routes("MaxPool", "AveragePool")
 
@@ -73,12 +73,12 @@ def test_unpooling_inverts_pooling():
 
 def test_unpooling_to_a_stated_shape():
     x, window = noise(2, 2, 5, 5), {"kernel_shape": [2, 2], "strides": [2, 2]}
-    top, where = run_onnx(one_node("MaxPool", x, outputs=2, **window), {"x": x})
+    top, where = run_onnx(one_layer("MaxPool", x, outputs=2, **window), {"x": x})
     check_op("MaxUnpool", top, where.view(np.int64), np.array(x.shape), **window)
 
 
 def test_ceil_mode_stays_one_native_pool(tmp_path):
-    model = one_node("MaxPool", noise(1, 3, 8, 8), free=(2, 3), **WINDOWS[1])
+    model = one_layer("MaxPool", noise(1, 3, 8, 8), free=(2, 3), **WINDOWS[1])
     assert layers_of(model, tmp_path) == ["Parameter", "MaxPool", "Result"]
 
 
@@ -93,4 +93,4 @@ def test_ceil_mode_stays_one_native_pool(tmp_path):
 )
 def test_impossible_windows_are_named(tmp_path, window, reason):
     with pytest.raises(graphferry.GraphferryError, match=reason):
-        TOOLKIT.convert(one_node("MaxPool", noise(1, 1, 4, 4), **window), tmp_path / "model.xml")
+        TOOLKIT.convert(one_layer("MaxPool", noise(1, 1, 4, 4), **window), tmp_path / "model.xml")

@@ -3,7 +3,7 @@ import pytest
 
 import graphferry
 from support import TOOLKIT, check, check_op, core, noise, run_onnx
-from support.routes import both_routes, one_node
+from support.routes import both_routes, one_layer
 
 route = both_routes("LSTM", "GRU", "RNN")
 
@@ -21,7 +21,7 @@ def layer(op, direction="forward", lengths=None, **attributes):
 
 def check_recurrent(op, operands, attributes):
     for free in (), (0, 1):
-        check(one_node(op, X, *operands, free=free, **attributes), {"x": X})
+        check(one_layer(op, X, *operands, free=free, **attributes), {"x": X})
 
 
 @pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
@@ -46,7 +46,7 @@ def test_sequence_lengths(op):
 @pytest.mark.parametrize("op", GATES)
 def test_batch_first_layout(route, op):
     operands, attributes = layer(op, "bidirectional")
-    y, *states = run_onnx(one_node(op, X, *operands, **attributes), {"x": X})
+    y, *states = run_onnx(one_layer(op, X, *operands, **attributes), {"x": X})
     expected = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)]
     operands[4:] = [state.swapaxes(0, 1) for state in operands[4:]]
     check_op(op, X.swapaxes(0, 1), *operands, layout=1, expected=expected, **attributes)
@@ -90,7 +90,7 @@ def test_other_cells(op, attributes):
 @pytest.mark.parametrize("free", [(), (1,), (0, 1)])
 def test_the_common_form_reaches_the_fused_kernel(tmp_path, free):
     operands, attributes = layer("LSTM", "bidirectional")
-    TOOLKIT.convert(one_node("LSTM", X, *operands[:3], free=free, **attributes), tmp_path / "model.xml")
+    TOOLKIT.convert(one_layer("LSTM", X, *operands[:3], free=free, **attributes), tmp_path / "model.xml")
     executed = core().compile_model(tmp_path / "model.xml", "CPU").get_runtime_model()
     assert "RNNSeq" in {node.get_rt_info()["layerType"].astype(str) for node in executed.get_ops()}
 
@@ -98,7 +98,7 @@ def test_the_common_form_reaches_the_fused_kernel(tmp_path, free):
 def test_an_unknown_activation_is_refused(tmp_path):
     operands, attributes = layer("RNN", activations=["Swoosh"])
     with pytest.raises(graphferry.GraphferryError, match="Swoosh"):
-        TOOLKIT.convert(one_node("RNN", X, *operands, **attributes), tmp_path / "model.xml")
+        TOOLKIT.convert(one_layer("RNN", X, *operands, **attributes), tmp_path / "model.xml")
 
 
 def test_an_unknown_direction_is_refused():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from support import check, check_op, noise, parse
-from support.numerics import INF, NAN, decomposing, floats, folded, ints, one_node, written
+from support import check, check_op, noise, one_node, parse
+from support.numerics import INF, NAN, decomposing, floats, folded, ints, written
 
 KINDS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
 POSITIVE = np.abs(noise(2, 3, 4)) + 0.1

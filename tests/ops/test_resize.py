@@ -5,7 +5,7 @@ import pytest
 
 import graphferry
 from support import TOOLKIT, check, check_op, noise, parse
-from support.routes import both_routes, check_layer, layers_of, one_node, reference
+from support.routes import both_routes, check_layer, layers_of, one_layer, reference
 
 route = both_routes("Resize")
 
@@ -27,8 +27,8 @@ def sizes(*dims):
 )
 def test_modes(route, mode, coordinates):
     x, attributes = noise(2, 3, 5, 7), {"mode": mode, "coordinate_transformation_mode": coordinates}
-    check(one_node("Resize", x, *scales(1, 1, 1.75, 0.625), free=(0, 2, 3), **attributes), {"x": x})
-    check(one_node("Resize", x, *sizes(2, 3, 1, 10), **attributes), {"x": x})
+    check(one_layer("Resize", x, *scales(1, 1, 1.75, 0.625), free=(0, 2, 3), **attributes), {"x": x})
+    check(one_layer("Resize", x, *sizes(2, 3, 1, 10), **attributes), {"x": x})
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
@@ -49,18 +49,18 @@ def test_nearest_at_halves_and_whole_numbers(target, coordinates, rounding):
 def test_halves_are_exact_when_sizes_are_known_only_at_run_time(old, new):
     x = np.arange(old, dtype=np.float32)
     expected = x[(2 * np.arange(new) + 1) * old // (2 * new)]
-    model = one_node("Resize", x, *sizes(new), free=(0,), nearest_mode="round_prefer_ceil")
+    model = one_layer("Resize", x, *sizes(new), free=(0,), nearest_mode="round_prefer_ceil")
     check(model, {"x": x}, expected=[expected])
 
 
 def test_a_scale_that_leaves_the_size_still_moves_the_samples():
     x = noise(1, 1, 3, 4)
-    check(one_node("Resize", x, *scales(1, 1, 1.2, 2), mode="linear"), {"x": x})
+    check(one_layer("Resize", x, *scales(1, 1, 1.2, 2), mode="linear"), {"x": x})
 
 
 def test_fixed_sizes_with_a_free_batch_stay_native(tmp_path):
     x = noise(2, 3, 4, 5)
-    model = one_node("Resize", x, *sizes(2, 3, 7, 9), free=(0,), mode="linear")
+    model = one_layer("Resize", x, *sizes(2, 3, 7, 9), free=(0,), mode="linear")
     assert "Interpolate" in layers_of(model, tmp_path)
     check(model, {"x": x})
 
@@ -93,7 +93,7 @@ def test_cubic_may_exclude_the_samples_outside():
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])
 def test_axes_and_aspect_policy(policy):
     x, attributes = noise(2, 2, 6, 9), {"mode": "linear", "axes": [3, -2], "keep_aspect_ratio_policy": policy}
-    expected = reference(one_node("Resize", x, *sizes(4, 7), **attributes), x)
+    expected = reference(one_layer("Resize", x, *sizes(4, 7), **attributes), x)
     check_layer("Resize", x, *sizes(4, 7), expected=expected, **attributes)
     check_op("Resize", x, *sizes(4, 7), expected=expected, **attributes)
 
@@ -128,7 +128,7 @@ def test_crop_and_resize(mode, height):
 )
 def test_any_rank_and_any_axes(mode, factors):
     x = noise(*(2, 3, 4, 4, 3, 2)[: len(factors)])
-    model = one_node("Resize", x, *scales(*factors), mode=mode, free=(0,))
+    model = one_layer("Resize", x, *scales(*factors), mode=mode, free=(0,))
     check(model, {"x": x}, expected=reference(model, x))
 
 
@@ -137,7 +137,7 @@ def test_any_rank_and_any_axes(mode, factors):
 )
 def test_integers_round_and_saturate(dtype, mode):
     x = np.array([0, 255, 3, 250, 255, 0], dtype).reshape(1, 1, 2, 3)
-    model = one_node("Resize", x, *scales(1, 1, 2, 3), mode=mode)
+    model = one_layer("Resize", x, *scales(1, 1, 2, 3), mode=mode)
     check(model, {"x": x}, expected=reference(model, x))
 
 
@@ -167,7 +167,7 @@ def test_sizes_built_from_shapes_stay_native(tmp_path):
 def test_bad_forms_are_named(tmp_path, operands, attributes, reason):
     with pytest.raises(graphferry.GraphferryError, match=reason):
         TOOLKIT.convert(
-            one_node("Resize", noise(1, 1, 2, 2), *operands, **attributes), tmp_path / "model.xml"
+            one_layer("Resize", noise(1, 1, 2, 2), *operands, **attributes), tmp_path / "model.xml"
         )
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support import check, check_op, noise
-from support.routes import both_routes, one_node, reference
+from support.routes import both_routes, one_layer, reference
 
 route = both_routes("DFT")
 
@@ -13,19 +13,19 @@ route = both_routes("DFT")
 )
 def test_dft(route, parts, inverse, onesided, length, axis):
     x, attributes = noise(3, 5, 8, parts), {"inverse": inverse, "onesided": onesided}
-    model = one_node("DFT", x, length and np.array(length), np.array(axis), free=(0, 1), **attributes)
+    model = one_layer("DFT", x, length and np.array(length), np.array(axis), free=(0, 1), **attributes)
     check(model, {"x": x}, expected=reference(model, x))
 
 
 def test_a_float64_transform_loads():
     x = noise(2, 6, 2, dtype=np.float64)
-    check(one_node("DFT", x), {"x": x})
+    check(one_layer("DFT", x), {"x": x})
 
 
 @pytest.mark.parametrize(("parts", "inverse"), [(1, 0), (2, 1)])
 def test_length_and_axis_at_run_time(parts, inverse):
     x, operands = noise(3, 5, 4, parts), (np.array(6), np.array(-3))
-    expected = reference(one_node("DFT", x, *operands, inverse=inverse, onesided=1), x)
+    expected = reference(one_layer("DFT", x, *operands, inverse=inverse, onesided=1), x)
     check_op("DFT", x, *operands, inverse=inverse, onesided=1, expected=expected)
 
 
@@ -35,7 +35,7 @@ def test_length_and_axis_at_run_time(parts, inverse):
 )
 def test_stft(route, parts, window, length, onesided):
     x, operands = noise(2, 50, parts), (np.array(5), window, length and np.array(length))
-    model = one_node("STFT", x, *operands, free=(0, 1), onesided=onesided)
+    model = one_layer("STFT", x, *operands, free=(0, 1), onesided=onesided)
     check(model, {"x": x}, expected=reference(model, x))
     check_op("STFT", x, *operands, onesided=onesided, expected=reference(model, x))
 

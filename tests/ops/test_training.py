@@ -4,8 +4,8 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from graphferry.errors import UnsupportedModelError
-from support import check, check_op, make_model, noise, parse, run_converted
-from support.numerics import ints, one_node, written
+from support import check, check_op, make_model, noise, one_node, parse, run_converted
+from support.numerics import ints, written
 
 X = noise(50, 40)
 

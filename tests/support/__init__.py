@@ -119,32 +119,29 @@ def check(model, feed, *, expected=None, rtol=1e-4, atol=1e-5, **options):
     assert_same(run_converted(model, feed, **options), expected, rtol, atol)
 
 
-def check_op(
-    op,
-    *operands,
-    outputs=1,
-    opset=21,
-    constant=(),
-    expected=None,
-    rtol=1e-4,
-    atol=1e-5,
-    via=None,
-    **attributes,
-):
-    """Check one node twice: with fixed shapes, and with the first axis of its first operand free.
+def one_node(op, *operands, constant=(), free=(), names=None, outputs=1, opset=21, **attributes):
+    """A model of one node, and its feed. The axes in `free` of its first input have no fixed size.
 
     The operands at the positions in `constant` are weights, the others inputs, and None is omitted.
     """
     domain, _, op_type = op.rpartition(".")
-    names = ["" if x is None else f"in{k}" for k, x in enumerate(operands)]
+    names = ["" if x is None else names[k] if names else f"in{k}" for k, x in enumerate(operands)]
     arrays = {name: np.asarray(x) for name, x in zip(names, operands, strict=True) if name}
     weights = {names[k]: arrays[names[k]] for k in constant if names[k]}
     feed = {name: array for name, array in arrays.items() if name not in weights}
+    shapes = {
+        name: [f"d{k}" if k in free else size for k, size in enumerate(array.shape)]
+        for name, array in list(feed.items())[:1]
+    }
     results = [f"out{k}" for k in range(outputs)]
-    nodes = [helper.make_node(op_type, names, results, name="subject", domain=domain, **attributes)]
-    free = {name: ["n", *array.shape[1:]] for name, array in list(feed.items())[:1] if array.ndim}
-    for shapes in [{}, free] if free else [{}]:
-        model = make_model(nodes, feed, results, weights, opset=opset, shapes=shapes)
+    node = helper.make_node(op_type, names, results, name="subject", domain=domain, **attributes)
+    return make_model([node], feed, results, weights, opset=opset, shapes=shapes), feed
+
+
+def check_op(op, *operands, expected=None, rtol=1e-4, atol=1e-5, via=None, **form):
+    """Check `one_node` twice: with fixed shapes, and with the first axis of its first input free."""
+    fixed, free = (one_node(op, *operands, free=axes, **form) for axes in ((), (0,)))
+    for model, feed in [fixed] if fixed[0] == free[0] else [fixed, free]:
         check(model, feed, expected=expected, rtol=rtol, atol=atol, via=via)
 
 

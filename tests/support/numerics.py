@@ -4,11 +4,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
 
 import graphferry
 from graphferry.opset import Lowerings
-from support import TOOLKIT, layer_types, make_model
+from support import TOOLKIT, layer_types, one_node
 
 INF, NAN = np.inf, np.nan
 
@@ -19,16 +18,6 @@ def floats(*values):
 
 def ints(*values, dtype=np.int64):
     return np.array(values, dtype)
-
-
-def one_node(op, *operands, constant=(), outputs=1, opset=21, **attributes):
-    """A model of one node, and its feed. The operands at the positions in `constant` are weights."""
-    arrays = {f"in{k}": np.asarray(x) for k, x in enumerate(operands)}
-    weights = {f"in{k}": arrays[f"in{k}"] for k in constant}
-    feed = {name: array for name, array in arrays.items() if name not in weights}
-    results = [f"out{k}" for k in range(outputs)]
-    node = helper.make_node(op, list(arrays), results, name="subject", **attributes)
-    return make_model([node], feed, results, weights, opset=opset), feed
 
 
 def folded(op, *operands, **attributes):

@@ -1,11 +1,9 @@
 """Further ways to put one op to the test: without its native mapping, and with no dim fixed."""
 
-import numpy as np
 import pytest
-from onnx import helper
 
 from graphferry.opset import OpSet
-from support import TOOLKIT, check, layer_types, make_model
+from support import TOOLKIT, check, layer_types, one_node
 
 
 def both_routes(*ops):
@@ -24,26 +22,17 @@ def both_routes(*ops):
     return route
 
 
-def one_node(op, x, *weights, outputs=1, free=(), opset=22, **attributes):
-    """A model with the one input "x", whose axes in `free` have no fixed size. A weight may be None."""
-    domain, _, op_type = op.rpartition(".")
-    names = ["" if weight is None else f"w{k}" for k, weight in enumerate(weights)]
-    results = [f"y{k}" for k in range(outputs)]
-    node = helper.make_node(op_type, ["x", *names], results, name="subject", domain=domain, **attributes)
-    return make_model(
-        [node],
-        {"x": x},
-        results,
-        {name: weight for name, weight in zip(names, weights, strict=True) if name},
-        opset=opset,
-        shapes={"x": [f"d{k}" if k in free else size for k, size in enumerate(np.shape(x))]},
-    )
+def one_layer(op, x, *weights, opset=22, **form):
+    """A model of one node whose only input is "x"."""
+    positions = range(1, 1 + len(weights))
+    names = ["x", *(f"w{k}" for k in positions)]
+    return one_node(op, x, *weights, constant=positions, names=names, opset=opset, **form)[0]
 
 
 def check_layer(op, x, *weights, expected=None, atol=1e-5, **attributes):
     """Check one node as exporters write it: with fixed shapes, and with all but axis 1 free."""
     for free in (), (0, *range(2, x.ndim)):
-        check(one_node(op, x, *weights, free=free, **attributes), {"x": x}, expected=expected, atol=atol)
+        check(one_layer(op, x, *weights, free=free, **attributes), {"x": x}, expected=expected, atol=atol)
 
 
 def layers_of(model, folder):

@@ -4,6 +4,7 @@ from lxml import etree
 
 from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value
 from graphferry.plugin import Export
+from graphferry_ir._lowerings._fusions import fence_for
 from graphferry_ir._names import UniqueNames, tensor_name, xml_text
 
 
@@ -34,8 +35,8 @@ def _copy(graph: Graph, value: Value, name: str) -> Value:
         copy = Node("StringTensorPack", parts.outputs, domain="ir", name=name)
     elif _is_dynamic_input(value) and value.type.bits >= (16 if value.type.is_float else 8):
         # The CPU device would drop a Convert, and then return stale memory once the input changes size.
-        op = "Maximum" if value.type.is_float else "BitwiseOr"
-        copy = Node(op, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
+        fence = fence_for(value.type)
+        copy = Node(fence, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
     else:
         copy = Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)
     copy.outputs[0].fact = value.fact.without_value()

@@ -6,7 +6,7 @@ Nodes are lowered in order. So what lies upstream of one is IR's ops, and what l
 import math
 from collections.abc import Callable, Iterator
 
-from graphferry.graph import Node, Value
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Target
 
 _MAX_FUSED = 32
@@ -16,10 +16,14 @@ _DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
 _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
 
 
+def fence_for(type: ElementType) -> str:
+    """An op that makes x of (x, x), and that the device neither removes nor fuses into the layer before."""
+    return "Maximum" if type.is_float else "BitwiseOr" if type.is_integer else "LogicalOr"
+
+
 def fenced(ir: Target, x: Value) -> Value:
-    """The same values, behind an op that the device neither removes nor fuses into the layer before."""
-    op_type = "Maximum" if x.type.is_float else "BitwiseOr" if x.type.is_integer else "LogicalOr"
-    return ir.call(op_type, x, x, auto_broadcast="numpy", out=x.fact)
+    """The same values, behind a fence."""
+    return ir.call(fence_for(x.type), x, x, auto_broadcast="numpy", out=x.fact)
 
 
 def follows_product(x: Value) -> bool:
@@ -57,26 +61,31 @@ def is_scaled_along(x: Value, axes: int) -> bool:
     )
 
 
-def is_scaled_across(weights: Value, depth: int) -> bool:
+def columns_share_scales(weights: Value, *, is_transposed: bool) -> bool:
     """Whether a matrix is dequantized with scales that its columns share, one by one or in blocks.
 
-    `depth` is its inner axis. The device knows only scales that each column has for itself.
+    The device knows only scales that each column has for itself.
     """
     shape = weights.fact.static_shape
     if weights.fact.value or not shape or len(shape) != 2 or min(shape) == 1:
         return False
-    rows, columns = shape[depth], shape[1 - depth]
+    rows, columns = shape[::-1] if is_transposed else shape
     for node in _upstream(weights, lambda node: node.op_type in _DEQUANTIZING):
-        shapes = [operand.fact.shape for operand in node.inputs if operand]
+        shapes = {operand.fact.shape for operand in node.inputs if operand}
+        one_for_each_row = {(rows,), (1, rows)} if is_transposed else {(rows, 1)}
         if node.op_type == "Transpose":
-            depth = 1 - depth
-        elif node.op_type == "Reshape" and (blocks := shapes[0]) and len(blocks) == 3:
-            return blocks[0 if depth else -1] != columns
-        elif node.op_type in _DEQUANTIZING and any(
-            form in shapes for form in ([(1, rows), (rows,)] if depth else [(rows, 1)])
-        ):
+            is_transposed = not is_transposed
+        elif node.op_type in _DEQUANTIZING and shapes & one_for_each_row:
             return True
+        elif blocks := _blocks_joined_by(node):
+            return blocks[0 if is_transposed else -1] != columns
     return False
+
+
+def _blocks_joined_by(node: Node) -> tuple[int, ...] | None:
+    """The three dims of a matrix in blocks, if this is the Reshape that joins them."""
+    blocks = node.inputs[0].fact.static_shape if node.op_type == "Reshape" and node.inputs[0] else None
+    return blocks if blocks and len(blocks) == 3 else None
 
 
 def zeros_around(x: Value) -> tuple[int, ...] | None:

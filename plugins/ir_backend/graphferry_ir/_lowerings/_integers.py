@@ -24,11 +24,6 @@ def outgrows_floats(*operands: Value) -> bool:
     return operands[0].type.is_integer and operands[0].type.bits >= 32 and not is_shape(*operands)
 
 
-def unfused(ir: Target, x: Value) -> Value:
-    """The same integers, behind an op that the CPU device fuses with nothing."""
-    return ir.BitwiseOr(x, ir.scalar(0, like=x), auto_broadcast="numpy", out=x.fact)
-
-
 def warn_of_wide_constants(ir: Target, *operands: Value, sentinels: bool = False) -> None:
     """Warn of a constant that 32 bits cannot hold. With `sentinels`, the limits of int64 are harmless."""
     for operand in operands:

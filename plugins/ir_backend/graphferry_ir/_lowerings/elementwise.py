@@ -7,7 +7,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._fusions import fenced, follows_convolution, is_weight
-from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, unfused, warn_of_wide_constants
+from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, warn_of_wide_constants
 
 lowers = Lowerings()
 
@@ -160,7 +160,7 @@ def where(ir: Target, condition: Value, a: Value, b: Value) -> Value:
     warn_of_wide_constants(ir, a, b, sentinels=True)
     if a.fact.type and outgrows_floats(a, b) and _may_compare_floats(condition):
         # Fused with such a comparison, the integers would pass through float32.
-        condition = ir.op.Greater(unfused(ir, ir.op.Cast(condition, to=ElementType.INT32)), 0)
+        condition = ir.op.Greater(fenced(ir, ir.op.Cast(condition, to=ElementType.INT32)), 0)
     return ir.Select(condition, a, b, auto_broadcast="numpy")
 
 

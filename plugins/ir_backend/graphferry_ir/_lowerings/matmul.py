@@ -3,7 +3,7 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, is_scaled_across, meets_channels
+from graphferry_ir._lowerings._fusions import columns_share_scales, fenced, meets_channels
 
 lowers = Lowerings()
 
@@ -25,7 +25,7 @@ def matmul(ir: Target, a: Value, b: Value) -> Value:
 
 
 def _product(ir: Target, a: Value, b: Value, turns_a: int = 0, turns_b: int = 0) -> Value:
-    if is_scaled_across(b, depth=int(bool(turns_b))):
+    if columns_share_scales(b, is_transposed=bool(turns_b)):
         b = fenced(ir, b)  # Kept compressed, its scales would be taken to run along the other axis.
     return ir.MatMul(a, b, transpose_a=bool(turns_a), transpose_b=bool(turns_b), out=ir.node.outputs[0].fact)
 

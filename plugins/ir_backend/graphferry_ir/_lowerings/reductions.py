@@ -5,8 +5,8 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._fusions import meets_channels
-from graphferry_ir._lowerings._integers import is_shape, unfused
+from graphferry_ir._lowerings._fusions import fenced, meets_channels
+from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()
 
@@ -48,9 +48,7 @@ def reduce(
     if x.type.is_integer and not is_shape(x):
         if op_type != "ReduceProd" and x.type.bits >= 32 and x.fact.shape and (known := axes.ints()):
             return _exactly(ir, x, known, keepdims)
-        return unfused(
-            ir, reduced(x)
-        )  # The CPU device miscomputes what it fuses into a reduction of integers.
+        return fenced(ir, reduced(x))  # The device miscomputes what it fuses into a reduction of integers.
     if x.type.is_float and op_type in _EXTREMES and _may_need_infinity(ir, x):
         # The CPU device starts from the last finite number, not from infinity. Doubled, that overflows.
         halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)
