@@ -82,6 +82,26 @@ def test_a_window_of_the_kernels_size_before_a_padded_convolution(op, group, win
     check_fixed_and_free((1, 4, 3, 3), nodes, window=1 + np.abs(noise(*window)), w=(4, 4 // group, 3, 3))
 
 
+@pytest.mark.parametrize(
+    "between",
+    ["b = Pad (a, p)", "c = Pad (a, p)  b = Pad (c, p)", "c = Unsqueeze (a, last)  b = Squeeze (c, last)"],
+)
+def test_the_same_behind_ops_that_the_device_removes(between):
+    nodes = f"a = Mul (x, window)  {between}  y = Conv <pads = [1, 0, 0, 1]> (b, w)"
+    check_fixed_and_free((1, 4, 3, 3), nodes, window=(3, 3), w=(4, 4, 3, 3), p=[0, 0, 1, 1] * 2, last=[4])
+
+
+def test_a_window_of_another_size_needs_no_fence(tmp_path):
+    model = model_of((1, 4, 5, 5), "a = Mul (x, window)  y = Conv (a, w)", window=(5, 5), w=(4, 4, 3, 3))
+    assert "Maximum" not in layers_of(model, tmp_path)
+
+
+def test_padded_sides_of_free_size_are_cut_into_blocks_and_enlarged():
+    nodes = 'a = Pad (x, p)  b = SpaceToDepth <blocksize = 2> (a)  y = Resize (b, "", twice)'
+    model = model_of(("n", 2, "h", 3), nodes, p=[0, 0, 0, 1, 0, 0, 1, 0], twice=np.float32([1, 1, 2, 2]))
+    check(model, {"x": noise(2, 2, 5, 3)})
+
+
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
 def test_zeros_around_the_input_of_a_convolution_with_automatic_pads(auto_pad):
     nodes = f'a = Pad (x, p)  y = Conv <auto_pad = "{auto_pad}"> (a, w)'

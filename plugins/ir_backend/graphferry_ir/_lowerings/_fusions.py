@@ -4,15 +4,16 @@ Nodes are lowered in order. So what lies upstream of one is IR's ops, and what l
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from graphferry.graph import ElementType, Node, Value
+from graphferry.graph import Dim, ElementType, Node, Value
 from graphferry.opset import Target
 
 _MAX_FUSED = 32
 _BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
 _FACTORS = frozenset({"Divide", "Multiply", "Negative"})
 _DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
+_REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
 _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
 
 
@@ -51,13 +52,18 @@ def is_weight(x: Value) -> bool:
     )
 
 
-def is_scaled_along(x: Value, axes: int) -> bool:
-    """Whether a value was just multiplied by a constant that varies along one of its last few axes."""
-    return any(
-        operand and operand.fact.value and math.prod(operand.fact.value.shape[-axes:]) > 1
-        for node in _upstream(x, lambda node: node.op_type in _FACTORS)
+def is_scaled_like(x: Value, kernel: Sequence[Dim]) -> bool:
+    """Whether a value was just multiplied by a constant that varies in space as a kernel does."""
+    windows = (
+        operand.fact.value.shape[-len(kernel) :]
+        for node in _upstream(x, lambda node: node.op_type in _FACTORS or node.op_type in _REMOVABLE)
         if node.op_type in _FACTORS
         for operand in node.inputs
+        if operand and operand.fact.value
+    )
+    return any(
+        math.prod(window) > 1 and all(a in (1, b) for a, b in zip(window[::-1], kernel[::-1], strict=False))
+        for window in windows
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, is_scaled_along, zeros_around
+from graphferry_ir._lowerings._fusions import fenced, is_scaled_like, zeros_around
 from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
@@ -35,11 +35,11 @@ def conv(
     if _outreach(pads, w, attributes["dilations"]):
         x = fenced(ir, ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]))
         attributes.update(pads_begin=(0,) * count, pads_end=(0,) * count)
-    elif zeros := zeros_around(x):
+    if zeros := zeros_around(x):
         merged = tuple(map(operator.add, pads, zeros))
         if attributes["auto_pad"].startswith("same") or _outreach(merged, w, attributes["dilations"]):
             x = fenced(ir, x)  # Merged into automatic pads, the zeros would be lost.
-    elif is_scaled_along(x, count):
+    if is_scaled_like(x, w.shape[2:]):
         x = fenced(ir, x)  # The runtime would fold factors of the kernel's size into it, pads or not.
     return _convolve(ir, "Convolution", x, w, b, group, **attributes)
 

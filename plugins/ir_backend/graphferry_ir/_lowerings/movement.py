@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Value, bounds
+from graphferry.graph import ElementType, Expr, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
 from graphferry_ir._lowerings._fusions import fenced
 from graphferry_ir._lowerings._text import refuse_strings
@@ -115,6 +115,8 @@ def tile(ir: Target, x: Value, repeats: Value) -> Value:
 def blocks(ir: Target, x: Value, *, blocksize: int, mode: str) -> Value:
     if mode not in _BLOCK_ORDERS:
         raise Unsupported(f"{mode=} is not supported")
+    if ir.node.op_type == "SpaceToDepth" and any(isinstance(dim, Expr) for dim in (x.fact.shape or ())[2:]):
+        raise Unsupported("the runtime gives a free side a huge bound, which later ops overflow")
     return ir.call(ir.node.op_type, refuse_strings(x), block_size=blocksize, mode=_BLOCK_ORDERS[mode])
 
 
