@@ -31,6 +31,55 @@ def test_the_same_for_a_large_weight_that_is_stored_transposed():
     check_fixed_and_free((2, 256, 2, 256), nodes, w=noise(256, 256) / 16, scale=(256, 1, 1))
 
 
+@pytest.mark.parametrize("width", [4, 6])
+def test_a_temperature_for_each_head_of_keys_that_a_linear_layer_makes(width):
+    nodes = (
+        "k = MatMul (x, w)  t = Transpose <perm = [0, 1, 3, 2]> (k)  s = MatMul (x, t)  y = Mul (s, heads)"
+    )
+    check_fixed_and_free((2, 4, 5, width), nodes, w=(width, width), heads=(4, 1, 1))
+
+
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+def test_a_constant_for_each_column_of_a_product_whose_width_is_free(op):
+    nodes = f"n = Neg (x)  t = Transpose (n)  p = MatMul (x, t)  a = Relu (p)  y = {op} (a, v)"
+    check_fixed_and_free((4, 3), nodes, v=(4,))
+
+
+@pytest.mark.parametrize(
+    "negative",
+    [
+        "n = Neg (x)  r = Relu (n)  part = Neg (r)  low = Mul (part, slope)",
+        "n = Neg (x)  r = Relu (n)  part = Neg (r)  low = Mul (slope, part)",
+        "a = Abs (x)  d = Sub (x, a)  twice = Mul (d, slope)  low = Mul (twice, half)",
+    ],
+)
+def test_a_prelu_that_is_spelled_out_with_its_channels_last(negative):
+    nodes = f"high = Relu (x)  {negative}  y = Add (high, low)"
+    check_fixed_and_free((2, 4, 3, 4), nodes, slope=(4,), half=np.float32(0.5))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "e = Exp (x)  sum = ReduceSum <keepdims = 0> (e, last)  y = Div (e, sum)",
+        """p = Mul (x, x)  m = ReduceMean <keepdims = 0> (p, last)
+        a = Add (m, eps)  r = Sqrt (a)  y = Div (x, r)""",
+        """c = ReduceMean (x, last)  d = Sub (x, c)  p = Mul (d, d)  m = ReduceMean <keepdims = 0> (p, last)
+        a = Add (m, eps)  r = Sqrt (a)  i = Reciprocal (r)  y = Mul (d, i)""",
+    ],
+)
+def test_a_statistic_that_lost_its_axis_is_broadcast_along_another(nodes):
+    check_fixed_and_free((4, 4, 4), nodes, last=[2], eps=np.float32(0.1))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_largest_elements_of_a_slice(axis):
+    nodes = (
+        "s = Slice (x, first, last, axis)  i = ArgMax <axis = 1> (s)  y = GatherElements <axis = 1> (s, i)"
+    )
+    check_fixed_and_free((4, 5), nodes, first=[0], last=[-1], axis=[axis])
+
+
 @pytest.mark.parametrize("operands", ["x, w", "w, x"])
 @pytest.mark.parametrize("slope", [(4, 1, 1, 1), (4,)])
 def test_prelu_after_a_product_of_many_axes(operands, slope):

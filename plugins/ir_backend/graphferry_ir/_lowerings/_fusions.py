@@ -14,6 +14,8 @@ _BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
 _FACTORS = frozenset({"Divide", "Multiply", "Negative"})
 _DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
 _REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
+_NORMALIZING = frozenset("Add Cast Clip Div Max Mul Pow Reciprocal Sqrt".split())
+_RECTIFYING = _FACTORS | {"Subtract"}
 _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
 
 
@@ -39,6 +41,17 @@ def follows_product(x: Value) -> bool:
 def follows_convolution(x: Value) -> bool:
     """Whether a value comes from a convolution, through ops that may be folded into its weights."""
     return any("Convolution" in node.op_type for node in _upstream(x, lambda node: node.op_type in _LINEAR))
+
+
+def follows_slice(x: Value) -> bool:
+    """Whether a value comes from a Slice, through ops that may be removed."""
+    return any(node.op_type == "Slice" for node in _upstream(x, lambda node: node.op_type in _REMOVABLE))
+
+
+def follows_rectifier(x: Value) -> bool:
+    """Whether a value may be the negative part of another, as where a PRelu is spelled out."""
+    nodes = _upstream(x, lambda node: node.op_type in _RECTIFYING)
+    return any(node.op_type in ("Abs", "Minimum", "ReLU") for node in nodes)
 
 
 def is_weight(x: Value) -> bool:
@@ -115,17 +128,37 @@ def _upstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
 
 def meets_channels(result: Value, axis: int = 1) -> bool:
     """Whether a value goes on, not yet broadcast, to an op that may have a constant along one axis."""
-    chain = [result]
+
+    def passes(value: Value, node: Node) -> bool:
+        if node.op == "MatMul":  # The device moves a factor from a product to its second operand.
+            return value is node.inputs[1]
+        return _long_axes(node.outputs[0]) == _long_axes(value)
+
+    return any(
+        x and x is not value and _is_per_channel(x, node, axis)
+        for value, node in _downstream(result, passes)
+        if node.op != "MatMul" and passes(value, node)
+        for x in node.inputs
+    )
+
+
+def is_broadcast_back(result: Value) -> bool:
+    """Whether a value goes on, by arithmetic alone, to scale or shift one of more axes."""
+    return any(
+        node.op in ("Div", "Mul", "Sub") and node.outputs[0].rank > result.rank
+        for _, node in _downstream(result, lambda _, node: node.op in _NORMALIZING)
+    )
+
+
+def _downstream(x: Value, passes: Callable[[Value, Node], bool]) -> Iterator[tuple[Value, Node]]:
+    """A value with each of its readers whose rank is known, and in turn the results of those that pass."""
+    chain = [x]
     for value in chain:
         for node in value.consumers:
-            made = node.outputs[0]
-            if made in chain or made.fact.shape is None or _long_axes(made) != _long_axes(value):
-                continue
-            if any(x and x not in chain and _is_per_channel(x, node, axis) for x in node.inputs):
-                return True
-            if len(chain) < _MAX_FUSED and node.op != "MatMul":
-                chain.append(made)
-    return False
+            if (made := node.outputs[0]).fact.shape is not None:
+                yield value, node
+                if made not in chain and len(chain) < _MAX_FUSED and passes(value, node):
+                    chain.append(made)
 
 
 def _long_axes(x: Value) -> int:

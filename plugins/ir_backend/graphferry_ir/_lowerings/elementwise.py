@@ -6,7 +6,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, follows_convolution, is_weight
+from graphferry_ir._lowerings._fusions import fenced, follows_convolution, follows_rectifier, is_weight
 from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, warn_of_wide_constants
 
 lowers = Lowerings()
@@ -51,10 +51,20 @@ def arithmetic(ir: Target, *operands: Value) -> Value:
     if _is_narrow(operands[0]):
         return _as_int32(ir, *operands)
     warn_of_wide_constants(ir, *operands)
-    if ir.node.op_type != "Mul" and any(_is_shared_by_batch(x, ir.node.outputs[0]) for x in operands):
+    if ir.node.op_type == "Mul":
+        operands = _as_slope(ir, *operands), _as_slope(ir, *operands[::-1])
+    elif any(_is_shared_by_batch(x, ir.node.outputs[0]) for x in operands):
         # Fused into a convolution, such a sum would come out empty.
         operands = tuple(fenced(ir, x) if follows_convolution(x) else x for x in operands)
     return _chain(ir, _ARITHMETIC[ir.node.op_type], *operands)
+
+
+def _as_slope(ir: Target, factor: Value, other: Value) -> Value:
+    """The runtime may make a PReLU of a product, and would then lay a vector along axis 1, not the last."""
+    is_vector = len(factor.fact.shape or ()) == 1 and factor.shape != (1,)
+    if is_vector and len(other.fact.shape or ()) > 2 and follows_rectifier(other):
+        return ir.op.Unsqueeze(factor, list(range(other.rank - 1)))
+    return factor
 
 
 def _is_shared_by_batch(x: Value, result: Value) -> bool:

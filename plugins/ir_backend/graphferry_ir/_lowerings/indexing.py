@@ -8,6 +8,7 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
+from graphferry_ir._lowerings._fusions import fenced, follows_slice
 from graphferry_ir._lowerings._text import refuse_strings
 
 lowers = Lowerings()
@@ -51,10 +52,10 @@ def _fits(amount: Dim, size: Dim, mode: str) -> bool:
 def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
     axis = normal_axis(axis, refuse_strings(x).rank)
     for k in range(x.rank):
-        # ONNX lets the indices be the smaller on any axis. The runtime would optimise a Slice away.
-        if k != axis and x.shape[k] != indices.shape[k]:
+        if k != axis and x.shape[k] != indices.shape[k]:  # ONNX lets the indices be the smaller on any axis.
             x = ir.op.Gather(x, ir.op.Range(0, ir.op.dim(indices, k), 1), axis=k)
-    return ir.GatherElements(x, indices, axis=axis)
+    # The runtime would drop a Slice that starts at 0, and index the whole tensor.
+    return ir.GatherElements(fenced(ir, x) if follows_slice(x) else x, indices, axis=axis)
 
 
 @lowers("GatherND")

@@ -18,8 +18,13 @@ def matmul(ir: Target, a: Value, b: Value) -> Value:
     if groups := _groups_to_spell_out(a, b):
         a = ir.op.Expand(a, [groups, 1, 1])
     product, result = _product(ir, a, b), ir.node.outputs[0]
-    is_batched = len(result.fact.shape or ()) > 4 and len(b.fact.static_shape or ()) != 2
-    if is_batched and result.type.is_float and meets_channels(result, axis=-1):
+    shape = result.fact.shape or (1,)
+    is_batched = len(shape) > 4 and len(b.fact.static_shape or ()) != 2
+    if (
+        (is_batched or not isinstance(shape[-1], int))
+        and result.type.is_float
+        and meets_channels(result, axis=-1)
+    ):
         return fenced(ir, product)  # With a constant for each column fused in, it would give no result.
     return product
 

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._fusions import fenced, meets_channels
+from graphferry_ir._lowerings._fusions import fenced, is_broadcast_back, meets_channels
 from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()
@@ -43,7 +43,9 @@ def reduce(
 
     def reduced(x: Value) -> Value:
         out = ir.node.outputs[0].fact._replace(type=x.type)
-        return ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
+        y = ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
+        # The runtime would see a softmax or a normalization here, as if the axes had been kept.
+        return fenced(ir, y) if not keepdims and out.shape and is_broadcast_back(ir.node.outputs[0]) else y
 
     if x.type.is_integer and not is_shape(x):
         if op_type != "ReduceProd" and x.type.bits >= 32 and x.fact.shape and (known := axes.ints()):
