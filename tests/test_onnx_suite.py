@@ -26,6 +26,6 @@ def test_each_case_is_right_or_fails_as_listed():
     surprises = [
         f"{name} is {verdict}, not {expected.get(name, 'right')}: {details[-300:]}"
         for name, verdict, details in onnx_suite.verdicts(cases)
-        if verdict not in expected.get(name, "right").split(" or ")
+        if verdict != expected.get(name, "right")
     ]
     assert not surprises, "\n".join(surprises)

@@ -156,3 +156,8 @@ def test_data_must_fit_its_dims(dims, field):
     model.graph.initializer.append(TensorProto(name="w", data_type=TensorProto.FLOAT, dims=dims, **field))
     with pytest.raises(InvalidModelError, match="the tensor 'w'"):
         TOOLKIT.load(model)
+
+
+def test_of_two_initializers_of_one_name_the_last_counts():
+    model = parse("g (float[2] x) => (y) <float[2] w = {1, 2}> { y = Add(x, w) }", w=np.float32([3, 4]))
+    check(model, {"x": noise(2)})

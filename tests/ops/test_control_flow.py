@@ -34,6 +34,21 @@ def test_branches_return_captures_constants_and_other_sizes(flag):
     check(model, {"x": X, "c": np.array([flag])})
 
 
+@pytest.mark.parametrize("shape", [(6, 7, 6), (300,)])
+def test_the_result_of_a_branch_outlasts_the_larger_tensors_made_from_it(shape):
+    declared = ", ".join(f"d{k}" for k in range(len(shape)))
+    model = parse(
+        f"""g (float[{declared}] x, bool c) => (y) {{
+            i = If(c) <then_branch = t () => (p) {{ p = Relu(x) }},
+                       else_branch = e () => (q) {{ q = Neg(x) }}>
+            rest = Slice(i, one, end)  both = Concat<axis=0>(rest, rest)  y = Tanh(both)
+        }}""",
+        one=ints(1),
+        end=ints(2**63 - 1),
+    )
+    check(model, {"x": noise(*shape), "c": np.array(True)})
+
+
 @pytest.mark.parametrize("count", [-1, 0, 1, 4])
 def test_nested_bodies_capture_from_every_level(count):
     model = parse(

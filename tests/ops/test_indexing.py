@@ -329,3 +329,10 @@ def test_slice_limits_that_are_sliced_out_of_a_table(more, via):
         steps=np.array([2]),
     )
     check(model, {"x": noise(7, 6), "offsets": np.array([0, 1, 5]), "i": np.array([1])}, via=via)
+
+
+@pytest.mark.parametrize("type", [np.int32, np.int64])
+def test_a_backward_slice_to_the_greatest_integer_runs_to_the_front(type):
+    end = np.iinfo(type).max
+    limits = np.array([[-1, 1], [end, end], [0, 1], [-1, 1]], type)
+    check_op("Slice", noise(4, 5), *limits, constant=[1, 2, 3, 4])

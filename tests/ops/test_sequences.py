@@ -92,6 +92,12 @@ def test_a_loop_appends_to_what_is_there():
     run(f"e = SequenceConstruct(x)  {loop('e', step)}  y = ConcatFromSequence<axis=1>(s)", 0, 3, 0, 1)
 
 
+@pytest.mark.parametrize("rows", [5, "N"])
+def test_a_loop_that_does_not_run_keeps_no_rows_from_an_earlier_run(rows):
+    body = f"b (int64 i, bool c) => (bool d, float[{rows}, 3] row) {{ d = Identity(c)  row = Neg(x) }}"
+    run(f'all = Loop(n, "") <body = {body}>  y = ReduceSum(all)', 3, 0, 2, 0, rows=rows)
+
+
 def test_a_loop_appends_tensors_that_grow():
     step = "end = Unsqueeze(i, front)  item = Slice(x, front, end)  after = SequenceInsert(before, item)"
     run(f"e = SequenceEmpty()  {loop('e', step)}  y = ConcatFromSequence<axis=0>(s)", 2, 4)

@@ -48,6 +48,7 @@ _LEGACY_BEFORE = {
     "Tile": 6,
     "ai.onnx.ml.LabelEncoder": 2,
 }
+_GREATEST = (2**31 - 1, 2**63 - 1)
 _RENAMED = {"DynamicSlice": "Slice", "Scatter": "ScatterElements"}
 _BINARY = frozenset("Add And Div Equal Greater Less Mul Or Pow Sub Xor".split())
 _GONE_IN_7 = ("consumed_inputs", "broadcast", "is_test", "output_sequence")
@@ -136,6 +137,18 @@ def _rename(node: Node, version: int) -> None:
     node.op_type = _RENAMED[node.op_type]
 
 
+def _slice(node: Node, version: int) -> None:
+    """To onnxruntime the greatest integer is the far end in either direction. By ONNX's text, a backward
+    slice to it is always empty, which no exporter means."""
+    ends, steps = (x and x.ints() for x in (*node.inputs, *[None] * 5)[2:5:2])
+    if ends and steps and min(steps) < 0 and (old := node.inputs[2]) and old.fact.shape == (len(steps),):
+        meant = tuple(
+            ~end if step < 0 and end in _GREATEST else end for end, step in zip(ends, steps, strict=True)
+        )
+        if meant != ends:
+            _set_input(node, 2, meant, old.type)
+
+
 def _top_k(node: Node, version: int) -> None:
     if version < 10:
         _set_input(node, 1, [node.attributes.pop("k")], _I64)
@@ -159,6 +172,7 @@ _FIXES: dict[str, Callable[[Node, int], None]] = {
     "GridSample": _grid_sample,
     "LpPool": _lp_pool,
     "Pad": _pad,
+    "Slice": _slice,
     "TopK": _top_k,
     "Upsample": _upsample,
 }

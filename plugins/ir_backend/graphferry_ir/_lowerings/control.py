@@ -32,12 +32,25 @@ def _emit(
     return results
 
 
+def _held(ir: Target, result: Value) -> Value:
+    """The CPU device may free a body's result of free size while it is needed, for a larger tensor's sake.
+
+    It does keep one that is read by a layer whose shape depends on data: here, a slice that takes all.
+    """
+    free = [axis for axis, dim in enumerate(result.fact.shape or ()) if not isinstance(dim, int)]
+    if not free or not result.type.bits:
+        return result
+    end = ir.Gather(ir.ShapeOf(result, output_type="i64", out=ElementType.INT64), free[:1], 0, batch_dims=0)
+    return ir.Slice(result, [0], end, [1], free[:1], out=result.fact)
+
+
 @lowers("If")
 def if_(
     ir: Target, condition: Value, *captured: Value, then_branch: Graph, else_branch: Graph
 ) -> Sequence[Value]:
     operands = ir.op.Reshape(condition, []), *captured
-    return _emit(ir, "If", len(captured), *operands, then_branch=then_branch, else_branch=else_branch)
+    results = _emit(ir, "If", len(captured), *operands, then_branch=then_branch, else_branch=else_branch)
+    return [_held(ir, y) if old.consumers else y for old, y in zip(ir.node.outputs, results, strict=True)]
 
 
 @lowers("Loop")
@@ -65,19 +78,18 @@ def loop(
     results = list(_emit(ir, "Loop", captures, *control, *operands, body=body, carried=carried))
     for k in range(0 if runs.ints() else len(results)):
         if k >= carried:
-            results[k] = _with_free_dims(op, runs, results[k], operands)
+            results[k] = _rows_or_none(op, runs, results[k], operands)
         elif not body.inputs[1 + k].is_used:  # The runtime drops such a value, and with it the first one.
             results[k] = _either(op, runs, results[k], operands[k])
     return results
 
 
-def _with_free_dims(op: Builder, runs: Value, rows: Value, operands: Sequence[Value]) -> Value:
-    """After no iterations the runtime makes every free dim 0, even one that an operand has."""
-    known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
-    free = [dim for dim in (rows.fact.shape or ())[1:] if not isinstance(dim, int)]
-    if not free or not all(dim in known for dim in free):
+def _rows_or_none(op: Builder, runs: Value, rows: Value, operands: Sequence[Value]) -> Value:
+    """After no iterations the runtime gives the rows of its last run, or makes every free dim 0."""
+    if rows.fact.shape is None:
         return rows
-    dims = (dim if isinstance(dim, int) else op.dim(*known[dim]) for dim in rows.shape[1:])
+    known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    dims = (d if isinstance(d, int) else op.dim(*known[d]) if d in known else 0 for d in rows.shape[1:])
     return _either(op, runs, rows, op.Expand(op.constant(np.zeros((), rows.type.dtype)), op.dims(0, *dims)))
 
 
