@@ -17,6 +17,10 @@ _REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpo
 _NORMALIZING = frozenset("Add Cast Clip Div Max Mul Pow Reciprocal Sqrt".split())
 _RECTIFYING = _FACTORS | {"Subtract"}
 _LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
+_KEEPING_CODES = (
+    _LINEAR | _REMOVABLE | {"Concat", "Gather", "Interpolate", "MaxPool", "ReLU", "VariadicSplit"}
+)
+_CODES = (ElementType.INT8, ElementType.UINT8)
 
 
 def fence_for(type: ElementType) -> str:
@@ -27,6 +31,11 @@ def fence_for(type: ElementType) -> str:
 def fenced(ir: Target, x: Value) -> Value:
     """The same values, behind a fence."""
     return ir.call(fence_for(x.type), x, x, auto_broadcast="numpy", out=x.fact)
+
+
+def in_floats(ir: Target, x: Value) -> Value:
+    """Keeps the device from computing on 8-bit codes, by moving their dequantization past the next op."""
+    return fenced(ir, x) if is_dequantized(x) else x
 
 
 def follows_product(x: Value) -> bool:
@@ -46,6 +55,26 @@ def follows_convolution(x: Value) -> bool:
 def follows_slice(x: Value) -> bool:
     """Whether a value comes from a Slice, through ops that may be removed."""
     return any(node.op_type == "Slice" for node in _upstream(x, lambda node: node.op_type in _REMOVABLE))
+
+
+def spoils_quantizer(x: Value) -> bool:
+    """Whether the device would move a FakeQuantize of this value to where it goes wrong.
+
+    A reduction would keep its running result in 8 bits, and the parts of a Concat would get wrong codes.
+    """
+    nodes = _upstream(x, lambda node: node.op_type in _KEEPING_CODES)
+    return any(node.op_type.startswith(("Concat", "Reduce")) for node in nodes)
+
+
+def is_dequantized(x: Value) -> bool:
+    """Whether a value of the run was just made from 8-bit codes."""
+    return x.type.is_float and bool(codes_of(x)) and not is_weight(x)
+
+
+def codes_of(x: Value) -> set[ElementType]:
+    """The 8-bit types that a value was just made from."""
+    casts = (n for n in _upstream(x, lambda n: n.op_type in _KEEPING_CODES) if n.op_type == "Convert")
+    return {v.type for node in casts for v in node.inputs if v and v.type in _CODES}
 
 
 def follows_rectifier(x: Value) -> bool:

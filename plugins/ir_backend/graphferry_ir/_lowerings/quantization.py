@@ -8,6 +8,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target, normal_axis
+from graphferry_ir._lowerings._fusions import fenced, spoils_quantizer
 
 lowers = Lowerings()
 
@@ -35,6 +36,7 @@ def quantize(
     low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
     shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
     limits = [((end - zeros.astype(float)) * steps.astype(float)).reshape(shape) for end in (low, high)]
+    x = fenced(ir, x) if spoils_quantizer(x) else x
     levels = ir.FakeQuantize(
         ir.op.cast(x, ElementType.FLOAT),
         *(ir.op.constant(limit, ElementType.FLOAT) for limit in (*limits, low, high)),
@@ -85,8 +87,11 @@ def round_quotient(ir: Target, quotient: Value) -> Value:
     if not division or division.op != "ir.Divide" or quotient.type is not ElementType.FLOAT:
         raise Unsupported
     x, scale = division.inputs
+    assert x is not None
     if scale and scale.fact.uniform and math.frexp(scale.fact.uniform)[0] == 0.5:
         raise Unsupported  # A power of two has an exact reciprocal.
+    x = fenced(ir, x)  # Beside int8 kernels, the runtime would tear this arithmetic apart and give zeros.
+    quotient = op.Div(x, scale)
 
     def rounded(y: Value) -> Value:
         return ir.Round(y, mode="half_to_even", out=quotient.fact)

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._fusions import fenced, is_broadcast_back, meets_channels
+from graphferry_ir._lowerings._fusions import fenced, in_floats, is_broadcast_back, meets_channels
 from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()
@@ -40,6 +40,8 @@ def reduce(
         # The CPU device takes axis 0 for the channels of what it fuses into a reduction of three axes.
         y = op.call(op_type, op.Unsqueeze(x, [3]), op.dims(axes, 3), keepdims=keepdims)
         return op.Squeeze(y, [3]) if keepdims else y
+
+    x = in_floats(ir, x)  # The runtime gets the zero point and the rank of a quantized reduction wrong.
 
     def reduced(x: Value) -> Value:
         out = ir.node.outputs[0].fact._replace(type=x.type)
