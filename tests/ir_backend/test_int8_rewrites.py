@@ -22,13 +22,20 @@ class Calibration(quantization.CalibrationDataReader):
 def check_quantized(request, tmp_path):
     """Weights have 7 bits, since 8 overflow the kernels of a CPU without VNNI. Returns the IR's path."""
 
-    def check(shape, nodes, activation_type=QuantType.QInt8, weight_type=QuantType.QInt8, **weights):
+    def check(
+        shape,
+        nodes,
+        activation_type=QuantType.QInt8,
+        weight_type=QuantType.QInt8,
+        per_channel=False,
+        **weights,
+    ):
         declared = ", ".join(map(str, shape if request.param == "fixed" else ("n", *shape[1:])))
         arrays = {name: noise(*w) if isinstance(w, tuple) else w for name, w in weights.items()}
         model = parse(f"g (float[{declared}] x) => (float[] y) {{ {nodes} }}", **arrays)
         source, xml, feed = tmp_path / "m.onnx", tmp_path / "m.xml", {"x": noise(*shape)}
-        types = {"activation_type": activation_type, "weight_type": weight_type}
-        quantization.quantize_static(model, source, Calibration(feed), reduce_range=True, **types)
+        form = {"activation_type": activation_type, "weight_type": weight_type, "per_channel": per_channel}
+        quantization.quantize_static(model, source, Calibration(feed), reduce_range=True, **form)
         TOOLKIT.convert(source, xml)
         expected = run_onnx(onnx.load(source), feed)
         assert_same(run_ir(xml, feed), expected, atol=0.03 * np.abs(expected[0]).max())
@@ -40,6 +47,17 @@ def check_quantized(request, tmp_path):
 def test_a_network_that_ends_in_a_convolution(check_quantized):
     xml = check_quantized((2, 8, 6, 6), "y = Conv (x, w)", w=(2, 8, 1, 1))
     assert kernels(xml) == [("Convolution", "u8", "i8")]
+
+
+def test_int8_kernels_come_with_one_warning_and_exact_rounding_with_none(tmp_path):
+    codes = "q = QuantizeLinear (x, step)  d = DequantizeLinear (q, step)"
+    for last, count in ("MatMul (d, w)", 1), ("Neg (d)", 0):
+        model = parse(
+            f"g (float[2, 4] x) => (y) {{ {codes}  y = {last} }}", step=np.float32(0.1), w=noise(4, 4)
+        )
+        assert ["VNNI" in text for text in TOOLKIT.convert(model, tmp_path / "m.xml").warnings] == [
+            True
+        ] * count
 
 
 def test_a_product_of_two_activations(check_quantized):
@@ -58,8 +76,8 @@ def test_a_sum_of_quantized_values(check_quantized):
 
 
 def test_a_mean_of_quantized_values_of_three_axes(check_quantized):
-    nodes = "a = MatMul (x, w)  m = GlobalAveragePool (a)  y = MatMul (m, v)"
-    check_quantized((8, 8, 8), nodes, w=(8, 8), v=(1, 1))
+    nodes = """a = Resize <mode = "linear"> (x, "", twice)  m = GlobalAveragePool (a)  y = MatMul (m, w)"""
+    check_quantized((8, 8, 8), nodes, twice=np.float32([1, 1, 2]), w=(1, 1))
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -1])
@@ -73,6 +91,17 @@ def test_a_transposed_convolution_with_unsigned_weights(check_quantized):
     check_quantized((3, 6, 8, 8), nodes, QuantType.QUInt8, QuantType.QUInt8, w=(6, 6, 3, 3))
 
 
+def test_one_image_added_to_the_quantized_convolutions_of_a_batch(check_quantized):
+    nodes = """t = Mul (x, v)  mean = ReduceMean (t, first)  h = HardSwish (x)  c = Conv (h, w, b)
+        s = Add (mean, c)  y = Conv (s, w)"""
+    check_quantized((4, 8, 8, 8), nodes, first=[0], v=(8, 1, 1), w=(8, 8, 1, 1), b=(8,))
+
+
+def test_one_row_of_values_with_a_scale_for_each_column(check_quantized):
+    nodes = "p = MatMul (x, w)  s = Sub (v, p)  y = Gather (s, row)"
+    check_quantized((8, 8), nodes, per_channel=True, w=(8, 8), v=(8,), row=0)
+
+
 def test_a_vector_times_a_matrix(check_quantized):
     nodes = "r = ReduceMin <keepdims = 0> (x, first)  s = Add (r, r)  a = Mul (s, v)  y = MatMul (a, w)"
-    check_quantized((4, 4), nodes, first=[0], v=(4,), w=(4, 4))
+    check_quantized((4, 4), nodes, per_channel=True, first=[0], v=(4,), w=(4, 4))

@@ -13,14 +13,10 @@ _MAX_FUSED = 32
 _BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
 _FACTORS = frozenset({"Divide", "Multiply", "Negative"})
 _DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
-_REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
+REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
 _NORMALIZING = frozenset("Add Cast Clip Div Max Mul Pow Reciprocal Sqrt".split())
 _RECTIFYING = _FACTORS | {"Subtract"}
-_LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
-_KEEPING_CODES = (
-    _LINEAR | _REMOVABLE | {"Concat", "Gather", "Interpolate", "MaxPool", "ReLU", "VariadicSplit"}
-)
-_CODES = (ElementType.INT8, ElementType.UINT8)
+LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
 
 
 def fence_for(type: ElementType) -> str:
@@ -33,53 +29,28 @@ def fenced(ir: Target, x: Value) -> Value:
     return ir.call(fence_for(x.type), x, x, auto_broadcast="numpy", out=x.fact)
 
 
-def in_floats(ir: Target, x: Value) -> Value:
-    """Keeps the device from computing on 8-bit codes, by moving their dequantization past the next op."""
-    return fenced(ir, x) if is_dequantized(x) else x
-
-
 def follows_product(x: Value) -> bool:
     """Whether a value comes from a MatMul, through ops that may be fused into it."""
 
     def passes(node: Node) -> bool:
         return "Convolution" not in node.op_type and len(node.outputs[0].fact.shape or ()) == x.rank
 
-    return any(node.op_type == "MatMul" for node in _upstream(x, passes))
+    return any(node.op_type == "MatMul" for node in upstream(x, passes))
 
 
 def follows_convolution(x: Value) -> bool:
     """Whether a value comes from a convolution, through ops that may be folded into its weights."""
-    return any("Convolution" in node.op_type for node in _upstream(x, lambda node: node.op_type in _LINEAR))
+    return any("Convolution" in node.op_type for node in upstream(x, lambda node: node.op_type in LINEAR))
 
 
 def follows_slice(x: Value) -> bool:
     """Whether a value comes from a Slice, through ops that may be removed."""
-    return any(node.op_type == "Slice" for node in _upstream(x, lambda node: node.op_type in _REMOVABLE))
-
-
-def spoils_quantizer(x: Value) -> bool:
-    """Whether the device would move a FakeQuantize of this value to where it goes wrong.
-
-    A reduction would keep its running result in 8 bits, and the parts of a Concat would get wrong codes.
-    """
-    nodes = _upstream(x, lambda node: node.op_type in _KEEPING_CODES)
-    return any(node.op_type.startswith(("Concat", "Reduce")) for node in nodes)
-
-
-def is_dequantized(x: Value) -> bool:
-    """Whether a value of the run was just made from 8-bit codes."""
-    return x.type.is_float and bool(codes_of(x)) and not is_weight(x)
-
-
-def codes_of(x: Value) -> set[ElementType]:
-    """The 8-bit types that a value was just made from."""
-    casts = (n for n in _upstream(x, lambda n: n.op_type in _KEEPING_CODES) if n.op_type == "Convert")
-    return {v.type for node in casts for v in node.inputs if v and v.type in _CODES}
+    return any(node.op_type == "Slice" for node in upstream(x, lambda node: node.op_type in REMOVABLE))
 
 
 def follows_rectifier(x: Value) -> bool:
     """Whether a value may be the negative part of another, as where a PRelu is spelled out."""
-    nodes = _upstream(x, lambda node: node.op_type in _RECTIFYING)
+    nodes = upstream(x, lambda node: node.op_type in _RECTIFYING)
     return any(node.op_type in ("Abs", "Minimum", "ReLU") for node in nodes)
 
 
@@ -88,8 +59,8 @@ def is_weight(x: Value) -> bool:
     return x.fact.value is not None or (
         x.node is not None
         and all(
-            node.op_type in _LINEAR and all(operand and operand.node for operand in node.inputs)
-            for node in _upstream(x, lambda node: node.op_type in _LINEAR)
+            node.op_type in LINEAR and all(operand and operand.node for operand in node.inputs)
+            for node in upstream(x, lambda node: node.op_type in LINEAR)
         )
     )
 
@@ -98,7 +69,7 @@ def is_scaled_like(x: Value, kernel: Sequence[Dim]) -> bool:
     """Whether a value was just multiplied by a constant that varies in space as a kernel does."""
     windows = (
         operand.fact.value.shape[-len(kernel) :]
-        for node in _upstream(x, lambda node: node.op_type in _FACTORS or node.op_type in _REMOVABLE)
+        for node in upstream(x, lambda node: node.op_type in _FACTORS or node.op_type in REMOVABLE)
         if node.op_type in _FACTORS
         for operand in node.inputs
         if operand and operand.fact.value
@@ -118,7 +89,7 @@ def columns_share_scales(weights: Value, *, is_transposed: bool) -> bool:
     if weights.fact.value or not shape or len(shape) != 2 or min(shape) == 1:
         return False
     rows, columns = shape[::-1] if is_transposed else shape
-    for node in _upstream(weights, lambda node: node.op_type in _DEQUANTIZING):
+    for node in upstream(weights, lambda node: node.op_type in _DEQUANTIZING):
         shapes = {operand.fact.shape for operand in node.inputs if operand}
         one_for_each_row = {(rows,), (1, rows)} if is_transposed else {(rows, 1)}
         if node.op_type == "Transpose":
@@ -145,7 +116,7 @@ def zeros_around(x: Value) -> tuple[int, ...] | None:
     return before[2:] + after[2:] if before and after else None
 
 
-def _upstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
+def upstream(x: Value, passes: Callable[[Node], bool]) -> Iterator[Node]:
     """The producer of a value, and in turn the producers of those that pass."""
     chain = [x]
     for value in chain:

@@ -6,7 +6,8 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import codes_of, fenced, in_floats, is_scaled_like, zeros_around
+from graphferry_ir._lowerings._codes import codes_of, in_floats
+from graphferry_ir._lowerings._fusions import fenced, is_scaled_like, zeros_around
 from graphferry_ir._lowerings._windows import Ints, geometry
 
 lowers = Lowerings()
@@ -71,7 +72,7 @@ def conv_transpose(
         raise Unsupported("output_padding must be less than the stride")
     if zeros_around(x) and max(attributes["strides"]) > 1:
         x = fenced(ir, x)  # The runtime would set these zeros against the pads, as if the stride were 1.
-    if ElementType.UINT8 in codes_of(w):
+    if any(codes.type is ElementType.UINT8 for codes in codes_of(w)):
         x = in_floats(ir, x)  # The runtime would take the weights for signed ones.
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
 

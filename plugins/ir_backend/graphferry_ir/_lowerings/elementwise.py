@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._codes import in_floats
 from graphferry_ir._lowerings._fusions import fenced, follows_convolution, follows_rectifier, is_weight
 from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, warn_of_wide_constants
 
@@ -52,11 +54,8 @@ def arithmetic(ir: Target, *operands: Value) -> Value:
         return _as_int32(ir, *operands)
     warn_of_wide_constants(ir, *operands)
     if ir.node.op_type == "Mul":
-        operands = _as_slope(ir, *operands), _as_slope(ir, *operands[::-1])
-    elif any(_is_shared_by_batch(x, ir.node.outputs[0]) for x in operands):
-        # Fused into a convolution, such a sum would come out empty.
-        operands = tuple(fenced(ir, x) if follows_convolution(x) else x for x in operands)
-    return _chain(ir, _ARITHMETIC[ir.node.op_type], *operands)
+        return _chain(ir, "Multiply", _as_slope(ir, *operands), _as_slope(ir, *operands[::-1]))
+    return _chain(ir, _ARITHMETIC[ir.node.op_type], *_as_terms(ir, operands))
 
 
 def _as_slope(ir: Target, factor: Value, other: Value) -> Value:
@@ -67,12 +66,16 @@ def _as_slope(ir: Target, factor: Value, other: Value) -> Value:
     return factor
 
 
-def _is_shared_by_batch(x: Value, result: Value) -> bool:
-    """Whether a value of the run, not a weight, is broadcast along a batch axis of free size."""
-    own, whole = x.fact.shape, result.fact.shape
-    if not own or not whole or len(whole) < 3 or isinstance(whole[0], int):
-        return False
-    return (len(own) < len(whole) or own[0] == 1) and not is_weight(x)
+def _as_terms(ir: Target, terms: Sequence[Value]) -> Sequence[Value]:
+    """The device fuses a sum into a convolution, but not rightly if a value of the run is broadcast in it."""
+    whole = ir.node.outputs[0].fact.shape
+    spread = [x for x in terms if x.fact.shape and x.fact.shape != whole and not is_weight(x)]
+    if not spread or not whole:
+        return terms
+    is_over_batch = any(x.rank < len(whole) or x.shape[0] == 1 for x in spread)
+    if is_over_batch and len(whole) > 2 and not isinstance(whole[0], int):  # Wrong in floats too.
+        terms = [fenced(ir, x) if follows_convolution(x) else x for x in terms]
+    return [in_floats(ir, x) for x in terms]
 
 
 def _is_narrow(x: Value) -> bool:

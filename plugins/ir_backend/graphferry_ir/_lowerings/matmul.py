@@ -3,13 +3,8 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import (
-    columns_share_scales,
-    fenced,
-    in_floats,
-    is_dequantized,
-    meets_channels,
-)
+from graphferry_ir._lowerings._codes import in_floats, is_dequantized
+from graphferry_ir._lowerings._fusions import columns_share_scales, fenced, meets_channels
 
 lowers = Lowerings()
 

@@ -8,7 +8,8 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target, normal_axis
-from graphferry_ir._lowerings._fusions import fenced, spoils_quantizer
+from graphferry_ir._lowerings._codes import spoils_quantizer
+from graphferry_ir._lowerings._fusions import fenced
 
 lowers = Lowerings()
 

@@ -5,7 +5,8 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._fusions import fenced, in_floats, is_broadcast_back, meets_channels
+from graphferry_ir._lowerings._codes import in_floats
+from graphferry_ir._lowerings._fusions import fenced, is_broadcast_back, meets_channels
 from graphferry_ir._lowerings._integers import is_shape
 
 lowers = Lowerings()

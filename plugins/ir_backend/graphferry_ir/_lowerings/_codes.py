@@ -1,0 +1,33 @@
+"""Finds where OpenVINO's CPU device would go wrong by computing on 8-bit codes instead of floats."""
+
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Target
+from graphferry_ir._lowerings._fusions import LINEAR, REMOVABLE, fenced, is_weight, upstream
+
+_CODES = (ElementType.INT8, ElementType.UINT8)
+_KEEPING_CODES = LINEAR | REMOVABLE | {"Concat", "Gather", "Interpolate", "MaxPool", "ReLU", "VariadicSplit"}
+
+
+def in_floats(ir: Target, x: Value) -> Value:
+    """Keeps the device from computing on 8-bit codes, by moving their dequantization past the next op."""
+    return fenced(ir, x) if is_dequantized(x) else x
+
+
+def is_dequantized(x: Value) -> bool:
+    """Whether a value was just made from 8-bit codes of the run."""
+    return x.type.is_float and not all(map(is_weight, codes_of(x)))
+
+
+def codes_of(x: Value) -> list[Value]:
+    """The 8-bit integers that a value was just made from."""
+    casts = (n for n in upstream(x, lambda n: n.op_type in _KEEPING_CODES) if n.op_type == "Convert")
+    return [v for node in casts for v in node.inputs if v and v.type in _CODES]
+
+
+def spoils_quantizer(x: Value) -> bool:
+    """Whether the device would move a FakeQuantize of this value to where it goes wrong.
+
+    A reduction would keep its running result in 8 bits, and the parts of a Concat would get wrong codes.
+    """
+    nodes = upstream(x, lambda node: node.op_type in _KEEPING_CODES)
+    return any(node.op_type.startswith(("Concat", "Reduce")) for node in nodes)
