@@ -138,15 +138,16 @@ def _rename(node: Node, version: int) -> None:
 
 
 def _slice(node: Node, version: int) -> None:
-    """To onnxruntime the greatest integer is the far end in either direction. By ONNX's text, a backward
-    slice to it is always empty, which no exporter means."""
-    ends, steps = (x and x.ints() for x in (*node.inputs, *[None] * 5)[2:5:2])
-    if ends and steps and min(steps) < 0 and (old := node.inputs[2]) and old.fact.shape == (len(steps),):
-        meant = tuple(
-            ~end if step < 0 and end in _GREATEST else end for end, step in zip(ends, steps, strict=True)
-        )
-        if meant != ends:
-            _set_input(node, 2, meant, old.type)
+    """Like onnxruntime, take the greatest integer for the far end of a backward slice too.
+
+    By ONNX's text such a slice is always empty, which no exporter means.
+    """
+    ends, _, steps = (*node.inputs[2:5], None, None, None)[:3]
+    strides = steps and steps.ints()
+    if ends and strides and min(strides) < 0 and ends.fact.shape == (len(strides),) and (old := ends.ints()):
+        new = tuple(~end if k < 0 and end in _GREATEST else end for end, k in zip(old, strides, strict=True))
+        if new != old:
+            _set_input(node, 2, new, ends.type)
 
 
 def _top_k(node: Node, version: int) -> None:

@@ -9,7 +9,7 @@ _KEEPING_CODES = LINEAR | REMOVABLE | {"Concat", "Gather", "Interpolate", "MaxPo
 
 
 def in_floats(ir: Target, x: Value) -> Value:
-    """Keeps the device from computing on 8-bit codes, by moving their dequantization past the next op."""
+    """Fenced, if the device could move its dequantization past the next op and compute on the codes."""
     return fenced(ir, x) if is_dequantized(x) else x
 
 

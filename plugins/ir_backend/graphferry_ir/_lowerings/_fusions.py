@@ -11,12 +11,13 @@ from graphferry.opset import Target
 
 _MAX_FUSED = 32
 _BY_CHANNEL = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear")
+_SHAPING = ("Expand", "Pad", "Reshape", "Slice", "Split", "Tile")  # Their vectors are of sizes.
 _FACTORS = frozenset({"Divide", "Multiply", "Negative"})
 _DEQUANTIZING = _FACTORS | {"Add", "Convert", "Subtract", "Transpose"}
-REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
 _NORMALIZING = frozenset("Add Cast Clip Div Max Mul Pow Reciprocal Sqrt".split())
 _RECTIFYING = _FACTORS | {"Subtract"}
 LINEAR = _FACTORS | {"Add", "BatchNormInference", "Convert", "Reshape", "Subtract"}
+REMOVABLE = frozenset("Broadcast Convert Pad Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
 
 
 def fence_for(type: ElementType) -> str:
@@ -167,7 +168,7 @@ def _long_axes(x: Value) -> int:
 
 def _is_per_channel(operand: Value, node: Node, axis: int) -> bool:
     shape = operand.fact.static_shape
-    if not shape or not math.prod(shape) == max(shape) > 1:
+    if not shape or not math.prod(shape) == max(shape) > 1 or node.op in _SHAPING:
         return False
     from_end = shape.index(max(shape)) - len(shape)
     return node.op in _BY_CHANNEL or axis in (from_end, from_end + node.outputs[0].rank)

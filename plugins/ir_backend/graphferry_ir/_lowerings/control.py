@@ -33,7 +33,7 @@ def _emit(
 
 
 def _held(ir: Target, result: Value) -> Value:
-    """The CPU device may free a body's result of free size while it is needed, for a larger tensor's sake.
+    """The CPU device may free a branch's result of free size while it is needed, for a larger tensor's sake.
 
     It does keep one that is read by a layer whose shape depends on data: here, a slice that takes all.
     """
