@@ -28,6 +28,7 @@ def check_quantized(request, tmp_path):
         activation_type=QuantType.QInt8,
         weight_type=QuantType.QInt8,
         per_channel=False,
+        symmetric=False,
         **weights,
     ):
         declared = ", ".join(map(str, shape if request.param == "fixed" else ("n", *shape[1:])))
@@ -35,6 +36,7 @@ def check_quantized(request, tmp_path):
         model = parse(f"g (float[{declared}] x) => (float[] y) {{ {nodes} }}", **arrays)
         source, xml, feed = tmp_path / "m.onnx", tmp_path / "m.xml", {"x": noise(*shape)}
         form = {"activation_type": activation_type, "weight_type": weight_type, "per_channel": per_channel}
+        form["extra_options"] = {"ActivationSymmetric": symmetric}
         quantization.quantize_static(model, source, Calibration(feed), reduce_range=True, **form)
         TOOLKIT.convert(source, xml)
         expected = run_onnx(onnx.load(source), feed)
@@ -100,6 +102,14 @@ def test_one_image_added_to_the_quantized_convolutions_of_a_batch(check_quantize
 def test_one_row_of_values_with_a_scale_for_each_column(check_quantized):
     nodes = "p = MatMul (x, w)  s = Sub (v, p)  y = Gather (s, row)"
     check_quantized((8, 8), nodes, per_channel=True, w=(8, 8), v=(8,), row=0)
+
+
+@pytest.mark.parametrize("scaled", ["Mul (x, signs)", "BatchNormalization (x, flat, flat, flat, ones)"])
+def test_factors_of_both_signs_before_a_quantizer(scaled, check_quantized):
+    nodes = f"a = {scaled}  r = LeakyRelu (x)  s = Sub (r, a)  y = Conv (s, w)"
+    signs = np.float32([1.5, -0.5, -1, 2] * 2)
+    weights = {"signs": signs.reshape(1, 8, 1, 1), "flat": signs, "ones": np.abs(signs), "w": (8, 8, 1, 1)}
+    check_quantized((4, 8, 4, 4), nodes, symmetric=True, **weights)
 
 
 def test_a_vector_times_a_matrix(check_quantized):

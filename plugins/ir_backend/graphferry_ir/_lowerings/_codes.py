@@ -1,6 +1,8 @@
 """Finds where OpenVINO's CPU device would go wrong by computing on 8-bit codes instead of floats."""
 
-from graphferry.graph import ElementType, Value
+import math
+
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Target
 from graphferry_ir._lowerings._fusions import LINEAR, REMOVABLE, fenced, is_weight, upstream
 
@@ -28,6 +30,13 @@ def spoils_quantizer(x: Value) -> bool:
     """Whether the device would move a FakeQuantize of this value to where it goes wrong.
 
     A reduction would keep its running result in 8 bits, and the parts of a Concat would get wrong codes.
+    So would a channel whose factor is negative.
     """
     nodes = upstream(x, lambda node: node.op_type in _KEEPING_CODES)
-    return any(node.op_type.startswith(("Concat", "Reduce")) for node in nodes)
+    return any(node.op_type.startswith(("Concat", "Reduce")) or _scales_channels(node) for node in nodes)
+
+
+def _scales_channels(node: Node) -> bool:
+    if node.op_type not in ("BatchNormInference", "Divide", "Multiply") or is_weight(node.outputs[0]):
+        return False
+    return any(x and math.prod(x.fact.static_shape or ()) > 1 and is_weight(x) for x in node.inputs)
