@@ -19,9 +19,9 @@ lint: .venv/installed-for-tests
 
 # Run after adding or moving a rule, or changing a public name.
 generated: .venv/installed-for-tests
-	$(BIN)/python tests/test_rule_index.py
+	$(BIN)/python tests/project/test_rule_index.py
 	$(BIN)/python docs/update_operators.py
-	$(BIN)/python tests/test_public_surface.py
+	$(BIN)/python tests/project/test_public_surface.py
 
 benchmark: .venv/installed-for-tests
 	$(BIN)/python benchmarks/compare.py

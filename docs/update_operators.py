@@ -9,7 +9,7 @@ import onnx
 
 import graphferry
 from graphferry.opset import OpSet, standard_ops
-from graphferry.passes._structures.sequences import SEQUENCE_OPS
+from graphferry.passes._control_flow.sequences import SEQUENCE_OPS
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- The rest is written by docs/update_operators.py. -->\n"

@@ -7,7 +7,7 @@ from onnx import helper
 
 from graphferry.graph import Graph, Node
 from graphferry.opset import OPSET
-from graphferry_onnx._lifting import LEGACY, lift
+from graphferry_onnx._read.lifting import LEGACY, lift
 from support import check, check_op, make_model, noise, parse
 
 X = noise(2, 4, 3, 5)

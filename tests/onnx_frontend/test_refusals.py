@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from graphferry.errors import InvalidModelError
-from graphferry_onnx._limits import MAX_NESTING
+from graphferry_onnx._read.limits import MAX_NESTING
 from support import TOOLKIT, noise, parse
 
 

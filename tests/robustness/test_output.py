@@ -60,7 +60,7 @@ def midway(action):
 
 
 def run_command(source, destination, preparation):
-    script = f"import os, resource, signal, graphferry.cli, graphferry._export as export\n{preparation}\n"
+    script = f"import os, resource, signal, graphferry.cli, graphferry._io.export as export\n{preparation}\n"
     command = [sys.executable, "-c", script + "graphferry.cli.main()", "convert", source, destination]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 

@@ -26,34 +26,34 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from graphferry._calls import convert, inspect, load, save, verify
-    from graphferry._inspection import Inspection
-    from graphferry._listing import PluginInfo
-    from graphferry._report import Progress, Report
-    from graphferry._toolkit import Toolkit
-    from graphferry._verdict import Verdict
+    from graphferry._api.functions import convert, inspect, load, save, verify
+    from graphferry._api.toolkit import Toolkit
+    from graphferry._inspect.inspection import Inspection
+    from graphferry._pipeline.report import Progress, Report
+    from graphferry._plugins.listing import PluginInfo
+    from graphferry._verify.verdict import Verdict
     from graphferry.graph import Model
     from graphferry.hookspecs import hookimpl
     from graphferry.opset import OpRules
 else:
     # Names are imported on first use, so that the command can prepare its process before NumPy loads.
     _HOMES = {
-        "Inspection": "_inspection",
+        "Inspection": "_inspect.inspection",
         "Model": "graph",
         "OpRules": "opset",
-        "PluginInfo": "_listing",
-        "Progress": "_report",
-        "Report": "_report",
-        "Toolkit": "_toolkit",
-        "Verdict": "_verdict",
+        "PluginInfo": "_plugins.listing",
+        "Progress": "_pipeline.report",
+        "Report": "_pipeline.report",
+        "Toolkit": "_api.toolkit",
+        "Verdict": "_verify.verdict",
         "hookimpl": "hookspecs",
     }
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'graphferry' has no attribute {name!r}")
-        importlib.import_module("graphferry._calls")  # Threads queue at one door, and so cannot deadlock.
-        return getattr(importlib.import_module(f"graphferry.{_HOMES.get(name, '_calls')}"), name)
+        importlib.import_module("graphferry._api.functions")  # Threads queue here, and so cannot deadlock.
+        return getattr(importlib.import_module(f"graphferry.{_HOMES.get(name, '_api.functions')}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

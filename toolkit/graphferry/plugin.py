@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
-from graphferry._export import Export, OutputFile
+from graphferry._io.export import Export, OutputFile
 from graphferry.errors import PluginError
 from graphferry.graph import Array, ElementType, Fact, Graph, Model, Node
 from graphferry.opset import Builder, OpSet

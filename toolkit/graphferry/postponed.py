@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphferry.errors import GraphferryError, InvalidModelError
-from graphferry.graph import Array, ElementType, Fact, FileRange, Graph, Node, Tensor, Value, _boxes
+from graphferry.graph import Array, ElementType, FileRange, Graph, Node, Tensor, Value, _boxes
 from graphferry.graph._graph import POSTPONED
 from graphferry.graph._packing import pack
 from graphferry.graph._runtime_info import Mark
 from graphferry.graph._tensor import Lazy
 from graphferry.hookspecs import hookimpl
-from graphferry.opset._inference import DEFERRED
+from graphferry.opset._folding.lazy import deferred_node
 
 __all__ = ["ConstantData", "is_postponed", "make_postponed_constant", "make_postponed_constant_from_node"]
 
@@ -45,7 +45,7 @@ def make_postponed_constant(
     name: str = "postponed",
 ) -> Value:
     """Add a constant that `maker` produces whenever it is read. The result must have this type and shape."""
-    node = _deferred_node(Tensor(type, shape, _Made(maker, name)))
+    node = deferred_node(Tensor(type, shape, _Made(maker, name)))
     node.name, node.outputs[0].names = name, (name,)
     return graph.insert(node, next(iter(graph), None)).outputs[0]
 
@@ -106,13 +106,6 @@ def _encode(tensor: Tensor) -> Iterator[memoryview]:
         yield pack(elements[:whole], tensor.type).data
         rest = elements[whole:]
     yield pack(rest, tensor.type).data
-
-
-def _deferred_node(tensor: Tensor) -> Node:
-    domain, _, op_type = DEFERRED.partition(".")
-    node = Node(op_type, (), {"value": tensor}, domain=domain)
-    make_postponed_constant_from_node(node).fact = Fact.of(tensor)
-    return node
 
 
 class _Made(Lazy):

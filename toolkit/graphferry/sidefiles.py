@@ -3,7 +3,7 @@
 import os
 from pathlib import Path, PureWindowsPath
 
-from graphferry._sorts import read_head, refuse_stand_in
+from graphferry._io.file_types import read_head, refuse_stand_in
 from graphferry.errors import InvalidModelError
 from graphferry.graph import FileRange, SourceFile
 

@@ -1,19 +1,14 @@
 """The entry point. It stays light: the rest is imported when a GraphEngine file is read or written."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from graphferry import Model, hookimpl
-from graphferry.graph import Value
-from graphferry.opset import Builder, Lowerings, OpRules
+from graphferry.opset import Lowerings, OpRules
 from graphferry.plugin import Backend, Export, Frontend, Option
-
-DOMAIN = "ascend"
-"""The domain of GE's ops while a file is read. Those that a lowering makes are in the domain "ge"."""
-TRUTH = "Truth"
-"""One more op in that domain, which makes a boolean of a condition by GE's rules."""
+from graphferry_ge._format import is_text_dump
 
 _OPTIONS = (
     Option("external_weights", False, "keep large weights in side files even if the model is under 2 GiB"),
@@ -38,22 +33,7 @@ def graphferry_lowerings(backend: str) -> list[Lowerings] | None:
 
 @hookimpl(trylast=True)
 def graphferry_ops() -> list[OpRules]:
-    rules = OpRules()
-    rules.decomposes(*(f"{DOMAIN}.{op_type}" for op_type in (*prototype_lines(), TRUTH)), at_once=True)(
-        _explain
-    )
-    return [rules]
-
-
-def prototype_lines() -> dict[str, str]:
-    lines = Path(__file__).with_name("prototypes.txt").read_text("ascii").splitlines()
-    return {line.partition(" ")[0]: line for line in lines if line[:1].isalpha()}
-
-
-def is_text_dump(head: bytes) -> bool:
-    return bool(
-        re.match(rb'((name|version|custom_version): .*\s+)*graph \{\s+(name: "|op \{|input: ")', head)
-    )
+    return OpRules.in_package("graphferry_ge._ops")
 
 
 def _recognizes(head: bytes) -> bool:
@@ -64,19 +44,13 @@ def _recognizes(head: bytes) -> bool:
     return bool(versioned) or is_text_dump(head)
 
 
-def _explain(op: Builder, *inputs: Value | None, **attributes: Any) -> Value | Sequence[Value | None]:
-    from graphferry_ge._meanings import explain
-
-    return explain(op, attributes)
-
-
 def _read(source: Path, options: Mapping[str, Any]) -> Model:
-    from graphferry_ge._importer import read
+    from graphferry_ge._read.importer import read
 
     return read(source)
 
 
 def _write(model: Model, export: Export) -> None:
-    from graphferry_ge._exporter import write
+    from graphferry_ge._write.exporter import write
 
     write(model, export)

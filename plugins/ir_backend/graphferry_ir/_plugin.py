@@ -23,6 +23,6 @@ def graphferry_runners() -> list[Runner]:
 
 
 def _write(model: Model, export: Export) -> None:
-    from graphferry_ir._writer import write
+    from graphferry_ir._write.writer import write
 
     write(model, export)

@@ -13,8 +13,8 @@ from lxml import etree
 from graphferry.errors import InvalidModelError, Unsupported, UsageError
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Tensor
 from graphferry.plugin import Outline, Runner
-from graphferry_ir._names import tensor_name
 from graphferry_ir._vocabulary import TYPE_NAMES
+from graphferry_ir._write.names import tensor_name
 
 # By default the device computes in bfloat16 where it can, and quantizes the operands of int4 weights.
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}

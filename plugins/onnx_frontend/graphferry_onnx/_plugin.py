@@ -45,7 +45,7 @@ def _accepts(source: object) -> bool:
 
 
 def _read(source: object, options: Mapping[str, Any]) -> Model:
-    from graphferry_onnx._reading import read
+    from graphferry_onnx._read.reading import read
 
     folder = Path(options["external_data_dir"]) if options["external_data_dir"] else None
     if folder and not folder.is_dir():

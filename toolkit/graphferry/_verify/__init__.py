@@ -4,12 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from graphferry._toolkit import Toolkit, _naming
-from graphferry._verdict import Verdict
+from graphferry._pipeline.loading import naming, read_model
+from graphferry._plugins.registry import Registry
 from graphferry._verify._compare import Tolerance
 from graphferry._verify._data import Data, given_inputs
 from graphferry._verify._subjects import converted_subject, source_subject
 from graphferry._verify._trial import Trial
+from graphferry._verify.verdict import Verdict
 from graphferry.errors import UsageError
 from graphferry.graph import Graph
 from graphferry.opset import infer_facts
@@ -20,7 +21,7 @@ from graphferry.plugin import Outline
 
 
 def verify(
-    toolkit: Toolkit,
+    registry: Registry,
     source: Path,
     converted: Path,
     *,
@@ -36,17 +37,17 @@ def verify(
         raise UsageError(f"unknown argument {min(unknown)!r}")
     if not (seed >= 0 and atol >= 0 and (tolerance or 0) >= 0):
         raise UsageError("the seed and the tolerances must be zero or more")
-    model, ops = toolkit._read(source, options, {}), toolkit._registry.ops()
+    model, ops = read_model(registry, source, options, {}), registry.ops()
     graph, original = model.graph, {value.name: value for value in model.graph.inputs}
     with tempfile.TemporaryDirectory(prefix="graphferry-") as scratch:
-        theirs = converted_subject(toolkit, converted, to, Path(scratch))
+        theirs = converted_subject(registry, converted, to, Path(scratch))
         outline = theirs.outline()
-        with _naming(source):
+        with naming(source):
             frozen = Plan.of(graph, _with_cuts(shaping, graph, outline)).apply(graph, ops)
             prune(graph)
             infer_facts(graph, ops)
         arrays = {name: tensor.numpy() for name, tensor in frozen.items()}
-        ours = source_subject(toolkit, source, model, arrays, Path(scratch))
+        ours = source_subject(registry, source, model, arrays, Path(scratch))
         limits = Tolerance.suiting(graph, outline.types if outline else (), tolerance, atol)
         trial = Trial(graph, ours, theirs, outline, limits)
         if data is None:

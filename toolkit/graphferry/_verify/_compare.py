@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphferry._verdict import Comparison
+from graphferry._verify.verdict import Comparison
 from graphferry.graph import Array, ElementType, Graph, Tensor
 
 _TOLERANCES = {"float32": 2e-4, "float16": 2e-2, "bfloat16": 5e-2, "quantized": 2e-1}

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphferry._sorts import read_head, refuse_stand_in
+from graphferry._io.file_types import read_head, refuse_stand_in
 from graphferry._verify._subjects import Subject
 from graphferry.errors import InvalidModelError, UsageError
 from graphferry.graph import Array, ElementType, Tensor, Value

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphferry._sorts import read_head, refuse_stand_in
-from graphferry._sources import choose_frontend
-from graphferry._toolkit import Toolkit
+from graphferry._io.file_types import read_head, refuse_stand_in
+from graphferry._pipeline.conversion import Conversion
+from graphferry._pipeline.loading import choose_frontend, load_model
+from graphferry._plugins.registry import Registry
 from graphferry.errors import InvalidModelError, Unsupported, UsageError
 from graphferry.graph import Array, Model, Tensor
 from graphferry.plugin import Outline, Runner
@@ -41,37 +42,35 @@ class Subject:
 
 
 def source_subject(
-    toolkit: Toolkit, path: Path, shaped: Model, frozen: Mapping[str, Array], scratch: Path
+    registry: Registry, path: Path, shaped: Model, frozen: Mapping[str, Array], scratch: Path
 ) -> Subject:
-    format = choose_frontend(toolkit._registry, path)[0].name
-    if runner := _runner(toolkit, format):
+    format = choose_frontend(registry, path)[0].name
+    if runner := _runner(registry, format):
         return Subject(path, path, runner, frozen)
-    return _stand_in(toolkit, path, format, shaped, scratch / "source")
+    return _stand_in(registry, path, format, shaped, scratch / "source")
 
 
-def converted_subject(toolkit: Toolkit, path: Path, format: str | None, scratch: Path) -> Subject:
+def converted_subject(registry: Registry, path: Path, format: str | None, scratch: Path) -> Subject:
     refuse_stand_in(path, read_head(path))
-    format = toolkit._registry.backend(format, path.suffix).name
-    if runner := _runner(toolkit, format):
+    format = registry.backend(format, path.suffix).name
+    if runner := _runner(registry, format):
         return Subject(path, path, runner)
-    if not any(frontend.name == format for frontend in toolkit._registry.frontends):
-        raise UsageError(f"no plugin runs or reads {format} files{toolkit._registry.absentees()}")
-    return _stand_in(toolkit, path, format, toolkit.load(path), scratch / "converted")
+    if not any(frontend.name == format for frontend in registry.frontends):
+        raise UsageError(f"no plugin runs or reads {format} files{registry.absentees()}")
+    return _stand_in(registry, path, format, load_model(registry, path, {}, {}), scratch / "converted")
 
 
-def _runner(toolkit: Toolkit, format: str) -> Runner | None:
-    registry = toolkit._registry
+def _runner(registry: Registry, format: str) -> Runner | None:
     return registry.only([r for r in registry.runners if r.format == format], f"to run {format} files")
 
 
-def _stand_in(toolkit: Toolkit, path: Path, format: str, model: Model, stem: Path) -> Subject:
+def _stand_in(registry: Registry, path: Path, format: str, model: Model, stem: Path) -> Subject:
     """For a format with no runner: the model as read, in a format that has one."""
-    for backend in toolkit._registry.backends:
-        if runner := _runner(toolkit, backend.name):
-            written = toolkit.save(model, f"{stem}{''.join(backend.suffixes[:1])}", to=backend.name).files[0]
+    for backend in registry.backends:
+        if runner := _runner(registry, backend.name):
+            written = Path(f"{stem}{''.join(backend.suffixes[:1])}")
+            Conversion(registry, backend).run(model, written)
             device = "Ascend" if format == "ge" else f"a runtime for {format} files"
             note = f"{path} was read back and run in the {backend.name} format: this is not a run on {device}"
             return Subject(path, written, runner, note=note)
-    raise UsageError(
-        f"no plugin runs {format} files, or any that they convert to{toolkit._registry.absentees()}"
-    )
+    raise UsageError(f"no plugin runs {format} files, or any that they convert to{registry.absentees()}")

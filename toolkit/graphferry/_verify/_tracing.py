@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphferry._verdict import Comparison, Divergence
 from graphferry._verify._compare import Tolerance, compare
 from graphferry._verify._subjects import Subject
+from graphferry._verify.verdict import Comparison, Divergence
 from graphferry.graph import Array, ElementType, Graph, Node, Value, source_names
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")

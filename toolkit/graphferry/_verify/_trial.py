@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphferry._verdict import Comparison, Divergence, Verdict
 from graphferry._verify._compare import Tolerance, compare, compare_kinds
 from graphferry._verify._seeding import seeded_inputs
 from graphferry._verify._subjects import Subject
 from graphferry._verify._tracing import compare_inner, first_difference, random_values, steady_values
+from graphferry._verify.verdict import Comparison, Divergence, Verdict
 from graphferry.errors import GraphferryError, InvalidModelError
 from graphferry.graph import Array, Dim, Graph, Tensor, Value, bounds
 from graphferry.plugin import Outline

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from graphferry import Progress, Report, Toolkit
-from graphferry._toolkit import ProgressCallback
+from graphferry._api.toolkit import ProgressCallback
 from graphferry.cli._common import human_size, printable, say, with_toolkit
 from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping

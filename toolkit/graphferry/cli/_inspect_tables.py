@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from graphferry._inspection import Inspection, Port
+from graphferry._inspect.inspection import Inspection, Port
 from graphferry.cli._common import human_size, printable
 from graphferry.errors import Refusal
 

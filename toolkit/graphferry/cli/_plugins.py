@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from graphferry import Toolkit
-from graphferry._listing import FormatInfo, PluginInfo
+from graphferry._plugins.listing import FormatInfo, PluginInfo
 from graphferry.cli._common import printable, with_toolkit
 from graphferry.plugin import API_VERSION
 

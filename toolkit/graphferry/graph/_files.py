@@ -46,6 +46,12 @@ class SourceFile:
         if buffer.nbytes:
             raise self._changed()
 
+    def read(self, file: io.FileIO, start: int, end: int) -> bytes:
+        """The bytes between two positions, through a handle from `open`."""
+        data = bytearray(end - start)
+        self.fill(file, start, memoryview(data))
+        return bytes(data)
+
     def _check(self, file: io.FileIO) -> None:
         if _stamp(os.fstat(file.fileno())) != self._stamp:
             raise self._changed()

@@ -273,30 +273,30 @@ class Graph:
 
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Tensors are shared."""
-        twin = Graph(self.name)
-        twins = {value: _dress(twin.add_input(""), value) for value in self.inputs}
+        copy = Graph(self.name)
+        value_map = {value: _copy_metadata(copy.add_input(""), value) for value in self.inputs}
         for node in self:
-            twin.insert(copy_node(node, twins))
-        twin.set_outputs([twins[value] for value in self.outputs], self.output_names)
-        return twin
+            copy.insert(copy_node(node, value_map))
+        copy.set_outputs([value_map[value] for value in self.outputs], self.output_names)
+        return copy
 
 
-def copy_node(node: Node, twins: dict[Value, Value]) -> Node:
-    """A copy of a node that reads the twins of its inputs. Its outputs are added to `twins`."""
+def copy_node(node: Node, value_map: dict[Value, Value]) -> Node:
+    """A copy of a node that reads the copies of its inputs. Its outputs are added to `value_map`."""
     try:
-        inputs = [value and twins[value] for value in node.inputs]
+        inputs = [value and value_map[value] for value in node.inputs]
     except KeyError as error:
         problem = f"{node} reads {error.args[0].name!r}, which is not made before it in the same graph"
         raise InvalidModelError(problem) from None
     attributes = {k: v.copy() if type(v) is Graph else v for k, v in node.attributes.items()}
-    twin = Node(node.op_type, inputs, attributes, outputs=len(node.outputs), domain=node.domain)
-    twin.name, twin.captures, twin.rt_info = node.name, node.captures, dict(node.rt_info)
-    for new, old in zip(twin.outputs, node.outputs, strict=True):
-        twins[old] = _dress(new, old)
-    return twin
+    copy = Node(node.op_type, inputs, attributes, outputs=len(node.outputs), domain=node.domain)
+    copy.name, copy.captures, copy.rt_info = node.name, node.captures, dict(node.rt_info)
+    for new, old in zip(copy.outputs, node.outputs, strict=True):
+        value_map[old] = _copy_metadata(new, old)
+    return copy
 
 
-def _dress(new: Value, old: Value) -> Value:
+def _copy_metadata(new: Value, old: Value) -> Value:
     new.names, new.fact, new.rt_info = old.names, old.fact, dict(old.rt_info)
     return new
 

@@ -79,6 +79,6 @@ def inline(
     body: Graph, arguments: Sequence[Value], graph: Graph, before: Node | None = None
 ) -> tuple[list[Value], list[Node]]:
     """Copy the nodes of `body` into `graph`, reading `arguments`. Returns its results and the copies."""
-    twins = dict(zip(body.inputs, arguments, strict=True))
-    copies = [graph.insert(copy_node(node, twins), before) for node in body]
-    return [twins[value] for value in body.outputs], copies
+    value_map = dict(zip(body.inputs, arguments, strict=True))
+    copies = [graph.insert(copy_node(node, value_map), before) for node in body]
+    return [value_map[value] for value in body.outputs], copies

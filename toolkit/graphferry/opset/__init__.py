@@ -1,9 +1,8 @@
 """What ops mean, and the means to define more: rules, the builder, and shape arithmetic."""
 
+from graphferry.opset._apply import infer_facts
 from graphferry.opset._builder import Builder, Operand
-from graphferry.opset._collectors import Lowerings, OpRules, OpSet
-from graphferry.opset._inference import infer_facts
-from graphferry.opset._shapes import (
+from graphferry.opset._facts.shapes import (
     broadcast,
     known_dim,
     known_ints,
@@ -13,6 +12,7 @@ from graphferry.opset._shapes import (
     size_of,
     unknown_shape,
 )
+from graphferry.opset._rule_sets import Lowerings, OpRules, OpSet
 from graphferry.opset._signatures import OPSET, standard_ops
 from graphferry.opset._target import Target
 

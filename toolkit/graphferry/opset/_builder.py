@@ -22,11 +22,11 @@ from graphferry.graph import (
     replace_node,
 )
 from graphferry.graph._runtime_info import DECOMPRESSION, PRECISE, Mark, Sticky
-from graphferry.opset import _inference
-from graphferry.opset._collectors import OpSet
+from graphferry.opset._facts.inference import infer_outputs
+from graphferry.opset._facts.shapes import normal_axis
 from graphferry.opset._literals import literal
+from graphferry.opset._rule_sets import OpSet
 from graphferry.opset._rules import Rule
-from graphferry.opset._shapes import normal_axis
 from graphferry.opset._signatures import signature
 
 Operand: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[Any] | None
@@ -236,7 +236,7 @@ class Builder:
     def _infer(self, node: Node) -> Node:
         if self._ops is not None:
             node.name = self._node.name if self._node else ""  # So that an error names the source.
-            _inference.infer_node(node, self._ops, self._depth)
+            infer_outputs(node, self._ops, trial_facts, self._depth)
             node.name = ""
         return node
 
@@ -266,6 +266,15 @@ class Builder:
             self._operand(x, t if isinstance(t, ElementType) else bound.get(t or ""))
             for x, t in zip(inputs, types, strict=True)
         ]
+
+
+def trial_facts(rule: Rule, node: Node, ops: OpSet, depth: int) -> list[Fact]:
+    """The facts of a decomposition's results. It is built beside the node and then removed."""
+    builder = Builder._replacing(node, ops, depth + 1, trial=True)
+    try:
+        return [value.fact if value else Fact() for value in builder._apply(rule)]
+    finally:
+        builder.discard()
 
 
 def _adopt(node: Node, subgraph: Graph) -> None:

@@ -4,8 +4,8 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Dim, Expr, Graph, Node, Value, max_dim
 from graphferry.graph._dim import total
 from graphferry.opset._builder import Builder
-from graphferry.opset._collectors import OpSet
-from graphferry.opset._control_facts import can_run
+from graphferry.opset._facts.control import can_run
+from graphferry.opset._rule_sets import OpSet
 from graphferry.opset._rules import Rule
 from graphferry.opset._signatures import signature
 

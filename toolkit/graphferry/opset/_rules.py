@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from graphferry._blame import describe
+from graphferry._support.plugin_errors import describe
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Node
 from graphferry.opset._signatures import signature
@@ -35,6 +35,7 @@ class Rule:
     elementwise: bool = False
     at_once: bool = False
     plugin: str = ""
+    defaults: Mapping[str, Any] | None = None
 
     @functools.cached_property
     def _parameters(self) -> _Parameters:
@@ -55,18 +56,23 @@ class Rule:
         for name, value in node.attributes.items():
             if parameters.takes_any or name in parameters.keywords:
                 keywords[name] = value
-            elif self.kind not in ("facts", "cost", "layout") and not (
-                (standard := signature(node.op)) and standard.defaults.get(name) == value
-            ):
+            elif self.kind not in ("facts", "cost", "layout") and self._default(node, name) != value:
                 raise Unsupported(f"the attribute {name}={value!r:.60} is not supported")
         if "node" in parameters.keywords:
             keywords["node"] = node
         for name in parameters.required:
             if name not in keywords:
-                if not signature(node.op):
+                if self.defaults and name in self.defaults:
+                    keywords[name] = self.defaults[name]
+                elif signature(node.op):
+                    keywords[name] = None
+                else:
                     raise Unsupported(f"it needs the attribute {name}")
-                keywords[name] = None
         return keywords
+
+    def _default(self, node: Node, name: str) -> object:
+        standard = signature(node.op)
+        return (standard.defaults if standard else self.defaults or {}).get(name)
 
     def call(self, node: Node, arguments: Sequence[Any]) -> Any:
         """Call the function with a node's attributes. Only a GraphferryError comes out."""
@@ -82,7 +88,7 @@ class Rule:
         except Exception as error:
             if flaw := self._flaw(node, arguments):
                 raise InvalidModelError(flaw) from error
-            if self.plugin:
+            if self.plugin and self.defaults is None:
                 raise PluginError(f"plugin {self.plugin!r} failed on {node}: {describe(error)}") from error
             raise InvalidModelError(f"its operands or attributes make no sense ({error!r})") from error
 

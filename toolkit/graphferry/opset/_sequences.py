@@ -22,19 +22,19 @@ from graphferry.graph import ElementType, Node, Value
 from graphferry.opset._builder import Builder
 
 STACKED, MAYBE = "graphferry.Stacked", "graphferry.Maybe"
-SPELT = frozenset({"SequenceConstruct", "SequenceEmpty", STACKED, MAYBE})
+UNPACKED = frozenset({"SequenceConstruct", "SequenceEmpty", STACKED, MAYBE})
 ONLY_INSIDE = "sequences and optionals convert only inside a model, not as its inputs or outputs"
 
 
-def is_spelt(value: Value) -> bool:
-    return value.node is not None and value.node.op in SPELT
+def is_unpacked(value: Value) -> bool:
+    return value.node is not None and value.node.op in UNPACKED
 
 
 def spelling(value: Value) -> Node:
     """The producer of a sequence or an optional that has been rewritten."""
     if value.node is None and value.graph is not None and value.names:
         raise Unsupported(f"it reads {value.name!r} from outside: {ONLY_INSIDE}")
-    if value.node is None or value.node.op not in SPELT:
+    if value.node is None or value.node.op not in UNPACKED:
         raise Unknown(f"what {value.name!r} holds could not be followed")
     return value.node
 

@@ -18,12 +18,11 @@ from graphferry.graph import (
 from graphferry.graph._rewrite import inline
 from graphferry.graph._tensor import Lazy
 from graphferry.opset import OpSet, infer_facts
-from graphferry.opset._control_facts import taken_branch
-from graphferry.opset._inference import DEFERRED
-from graphferry.passes._absorb import absorb_axes
+from graphferry.opset._facts.control import taken_branch
+from graphferry.opset._folding.lazy import DEFERRED, deferred_node
+from graphferry.passes._dequantize_axes import absorb_axes
 from graphferry.passes._prune import prune
 from graphferry.passes._uniform import bypass_uniform
-from graphferry.postponed import _deferred_node
 
 
 def simplify(graph: Graph, ops: OpSet) -> None:
@@ -117,7 +116,7 @@ def sink_constants(node: Node, subgraph: Graph) -> None:
 
 def holder(tensor: Tensor) -> Node:
     """A node with no inputs whose value is a tensor."""
-    return _deferred_node(tensor) if isinstance(tensor.storage, Lazy) else constant_node(tensor)
+    return deferred_node(tensor) if isinstance(tensor.storage, Lazy) else constant_node(tensor)
 
 
 def _same_shape(node: Node, x: Value, y: Value) -> bool:

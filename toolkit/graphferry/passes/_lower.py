@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
 from graphferry.graph import Fact, Graph, Node, Value
 from graphferry.opset import Builder, OpSet, Target
-from graphferry.opset._inference import blame, infer_node
+from graphferry.opset._apply import infer_node
+from graphferry.opset._facts.inference import blame
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._rules import Rule
-from graphferry.opset._shapes import same_dim
+from graphferry.passes._deduplicate import deduplicate_constants
 from graphferry.passes._fold import fold_node, sink_constants
 from graphferry.passes._prune import prune
-from graphferry.passes._share import share_constants
 
 _NO_RULE = "no plugin lowers or decomposes this op"
 
@@ -26,7 +27,7 @@ def lower(graph: Graph, backend: str, ops: OpSet) -> list[str]:
     if lowering.refusals:
         raise UnsupportedModelError(backend, lowering.refusals)
     prune(graph)
-    share_constants(graph)
+    deduplicate_constants(graph)
     return list(lowering.warnings)
 
 
@@ -76,7 +77,7 @@ class _Lowering:
                 )
                 for old, new in zip(node.outputs, results, strict=False):
                     if new is not None:
-                        self._hand_over(old, new)
+                        self._merge_facts(old, new)
             except Unsupported as error:
                 builder.discard()
                 errors.append(error)
@@ -93,7 +94,7 @@ class _Lowering:
         yield from self.ops.find("lowering", op)
         yield from self.ops.find("decomposition", op)
 
-    def _hand_over(self, old: Value, new: Value) -> None:
+    def _merge_facts(self, old: Value, new: Value) -> None:
         """Give a result what was known of the output that it replaces, and the other way round."""
         before, after = old.fact, new.fact
         if new.node and new.node.domain == self.backend and not new.node.name:  # Made by this rule.

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from graphferry import GraphferryError, Model, Toolkit
-from graphferry._options import values_for
+from graphferry._plugins.options import values_for
 from graphferry.errors import PluginError
 from graphferry.graph import FileRange, Tensor
 from graphferry.opset import infer_facts, standard_ops

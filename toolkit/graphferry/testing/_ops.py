@@ -13,7 +13,7 @@ from graphferry import Model, Toolkit, Unsupported
 from graphferry.errors import InvalidModelError, UsageError
 from graphferry.graph import Array, Expr, Fact, Graph, Node, Tensor, bounds, replace_value
 from graphferry.opset import Builder, OpSet, infer_facts
-from graphferry.opset._computed import evaluate
+from graphferry.opset._folding.lazy import evaluate
 from graphferry.opset._rules import Rule
 from graphferry.postponed import make_postponed_constant_from_node
 

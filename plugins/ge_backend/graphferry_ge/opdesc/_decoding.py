@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphferry.errors import InvalidModelError
+from graphferry.formats import packed_numbers
 from graphferry.graph import ElementType, Tensor
 from graphferry.sidefiles import SideFiles
 from graphferry_ge.opdesc._descs import (
@@ -26,8 +27,8 @@ from graphferry_ge.opdesc._descs import (
 )
 from graphferry_ge.opdesc._graph import OpDesc
 from graphferry_ge.opdesc._prototypes import Prototype, spread
+from graphferry_ge.opdesc._records import BLOCK, FIXED32, NUMBER, Body, Records
 from graphferry_ge.opdesc._weights import CONST_TYPES
-from graphferry_ge.opdesc._wire import BLOCK, FIXED32, NUMBER, Body, Records, unpacked
 
 _TYPES = {numbers[0]: type for type, numbers in DATA_TYPES.items()}
 _FORMATS = {0: "NCHW", 1: "NHWC", 2: "ND", 16: "HWCN", 27: "NDHWC", 30: "NCDHW", 40: "FORMAT_RESERVED"}
@@ -174,7 +175,7 @@ class Decoder:
                 data = self._records.read(value)
                 found += np.frombuffer(data, "<f4", len(data) // 4).tolist()
             elif kind in ("int", "bool", "type") and wire in (NUMBER, BLOCK):
-                numbers = [value] if wire == NUMBER else unpacked(self._records.read(value))
+                numbers = [value] if wire == NUMBER else packed_numbers(self._records.read(value))
                 found += numbers if kind == "int" else map(bool if kind == "bool" else _coded_type, numbers)
             elif kind not in (None, "float", "int", "bool", "type") and wire == BLOCK:
                 found.append(self._member(value, kind, depth))

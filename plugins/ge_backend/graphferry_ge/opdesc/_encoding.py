@@ -13,13 +13,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphferry.errors import InvalidModelError
+from graphferry.formats import block_header, block_record, number_record, packed_record, text_record, varint
 from graphferry.graph import ElementType, Tensor
 from graphferry_ge.opdesc._descs import DATA_TYPES, Attribute, Floats, NamedAttributes, Strings, TensorDesc
 from graphferry_ge.opdesc._graph import ComputeGraph, GeModel, OpDesc
 from graphferry_ge.opdesc._weights import CONST_TYPES
-from graphferry_ge.opdesc._wire import block, header, number, packed, text, varint
 
-_UNCONNECTED = text(4, "FORMAT_RESERVED")  # With the layout ND, GE would take the descriptor for a real one.
+_UNCONNECTED = text_record(
+    4, "FORMAT_RESERVED"
+)  # With the layout ND, GE would take the descriptor for a real one.
 _LIST_KINDS = {
     str: 1, int: 2, float: 3, bool: 4, bytes: 5, TensorDesc: 6, Tensor: 7, NamedAttributes: 9,
     ElementType: 10,
@@ -46,11 +48,11 @@ Part: TypeAlias = bytes | Gap
 
 def encode(model: GeModel, storage: Callable[[OpDesc], Storage]) -> tuple[list[Part], int]:
     """The parts of the file, and its size."""
-    parts: list[Part] = [start := text(1, model.name)]
+    parts: list[Part] = [start := text_record(1, model.name)]
     total = len(start)
     for graph in model.graph.graphs():
         inner, size = _graph(graph, storage)
-        parts += [opening := header(7, size), *inner]
+        parts += [opening := block_header(7, size), *inner]
         total += len(opening) + size
     parts.append(end := _attributes(11, model.attributes))
     return parts, total + len(end)
@@ -64,7 +66,7 @@ def string_bytes(strings: Sequence[bytes]) -> bytes:
 
 
 def _graph(graph: ComputeGraph, storage: Callable[[OpDesc], Storage]) -> tuple[list[Part], int]:
-    start = text(1, graph.name) + _attributes(11, graph.attributes)
+    start = text_record(1, graph.name) + _attributes(11, graph.attributes)
     parts: list[Part] = [start]
     total = len(start)
     for id, op in enumerate(graph):
@@ -74,7 +76,7 @@ def _graph(graph: ComputeGraph, storage: Callable[[OpDesc], Storage]) -> tuple[l
         except InvalidModelError as error:
             raise InvalidModelError(f"{op}: {error}") from error
         size = sum(map(len, records)) + gap
-        parts.append(opening := header(6, size))
+        parts.append(opening := block_header(6, size))
         parts += records
         if gap:
             parts.append(Gap(op, gap))
@@ -83,11 +85,11 @@ def _graph(graph: ComputeGraph, storage: Callable[[OpDesc], Storage]) -> tuple[l
 
 
 def _op(op: OpDesc, id: int) -> list[bytes]:
-    own = [text(1, op.name), number(21, id)]
-    own += [text(5, f"{s.op.name}:{s.index}" if (s := port.source) else "") for port in op.inputs]
+    own = [text_record(1, op.name), number_record(21, id)]
+    own += [text_record(5, f"{s.op.name}:{s.index}" if (s := port.source) else "") for port in op.inputs]
     if op.control_inputs or op.subgraphs:
-        own += [text(5, f"{earlier.name}:-1") for earlier in op.control_inputs]
-        own += [text(35, graph.name) for graph in op.subgraphs.values() if graph]
+        own += [text_record(5, f"{earlier.name}:-1") for earlier in op.control_inputs]
+        own += [text_record(35, graph.name) for graph in op.subgraphs.values() if graph]
     inputs = tuple([(port.name, port.optional) for port in op.inputs])
     records = [b"".join(own), _kind(op.type, inputs, tuple([port.name for port in op.outputs]))]
     for name, value in op.attributes.items():
@@ -108,7 +110,7 @@ def _kind(op_type: str, inputs: tuple[tuple[str, bool], ...], outputs: tuple[str
             entries[f"_{side}_name_key"], entries[f"_{side}_name_value"] = names, tuple(range(len(names)))
     if optional := tuple(name for name, is_optional in inputs if is_optional):
         entries["_opt_input"] = optional
-    return text(2, op_type) + _attributes(10, entries)
+    return text_record(2, op_type) + _attributes(10, entries)
 
 
 def _add_value(records: list[bytes], const: OpDesc, storage: Storage) -> int:
@@ -122,17 +124,19 @@ def _add_value(records: list[bytes], const: OpDesc, storage: Storage) -> int:
 
 @_cached
 def _value_opening(type: ElementType | None, shape: tuple[int, ...] | None, format: str, size: int) -> bytes:
-    opening = block(1, _plain_desc_body(type, shape, format)) + (header(2, size) if size else b"")
-    opening = header(12, len(opening) + size) + opening
-    opening = text(1, "value") + header(2, len(opening) + size) + opening
-    return header(10, len(opening) + size) + opening
+    opening = block_record(1, _plain_desc_body(type, shape, format)) + (
+        block_header(2, size) if size else b""
+    )
+    opening = block_header(12, len(opening) + size) + opening
+    opening = text_record(1, "value") + block_header(2, len(opening) + size) + opening
+    return block_header(10, len(opening) + size) + opening
 
 
 def _desc_record(field: int, desc: TensorDesc) -> tuple[bytes, bytes]:
     """In two parts, of which the second is shared by descriptors that differ only in name."""
-    label = text(1, desc.name) if desc.name else b""
+    label = text_record(1, desc.name) if desc.name else b""
     body = _desc_body(*desc[:3], desc.attributes) if desc.attributes else _plain_desc_body(*desc[:3])
-    return header(field, len(label) + len(body)) + label, body
+    return block_header(field, len(label) + len(body)) + label, body
 
 
 @_cached
@@ -150,7 +154,11 @@ def _desc_body(
         return _UNCONNECTED
     dims = (-2,) if shape is None else shape
     entries = {"origin_format": format, "origin_shape": dims, "origin_shape_initialized": True}
-    start = number(2, _numbers_of(type)[0]) + block(3, packed(1, dims)) + text(4, format)
+    start = (
+        number_record(2, _numbers_of(type)[0])
+        + block_record(3, packed_record(1, dims))
+        + text_record(4, format)
+    )
     return start + _attributes(5, entries | dict(attributes))
 
 
@@ -167,12 +175,12 @@ def _attributes(field: int, attributes: Mapping[str, Any]) -> bytes:
 def _entry(field: int, name: str, value: Attribute) -> bytes:
     if type(value) in (int, bool, str) or (type(value) is tuple and all(type(v) is int for v in value)):
         return _plain_entry(field, name, value)
-    return block(field, text(1, name) + block(2, _attribute(value)))
+    return block_record(field, text_record(1, name) + block_record(2, _attribute(value)))
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def _plain_entry(field: int, name: str, value: Attribute) -> bytes:
-    return block(field, text(1, name) + block(2, _attribute(value)))
+    return block_record(field, text_record(1, name) + block_record(2, _attribute(value)))
 
 
 def _attribute(value: Any) -> bytes:
@@ -184,34 +192,38 @@ def _attribute(value: Any) -> bytes:
     kinds = {type(item) for item in value} or {{Floats: float, Strings: str}.get(type(value), int)}
     if kinds <= {tuple, list, Floats}:
         if any(type(item) is float for row in value for item in row):
-            return block(16, b"".join(block(1, block(1, _floats(row))) for row in value))
-        return block(14, b"".join(block(1, packed(1, row)) for row in value))
+            return block_record(16, b"".join(block_record(1, block_record(1, _floats(row))) for row in value))
+        return block_record(14, b"".join(block_record(1, packed_record(1, row)) for row in value))
     if len(kinds) > 1 or (kind := kinds.pop()) not in _LIST_KINDS:
         raise InvalidModelError(f"the items of {value!r:.60} must be of one kind that GE knows")
-    items = packed(3, value) if kind is int else b"".join(_member(item, in_list=True) for item in value)
-    return block(1, items + number(20, _LIST_KINDS[kind]))
+    items = (
+        packed_record(3, value) if kind is int else b"".join(_member(item, in_list=True) for item in value)
+    )
+    return block_record(1, items + number_record(20, _LIST_KINDS[kind]))
 
 
 def _member(value: Any, *, in_list: bool) -> bytes:
     match value:
         case ElementType():
-            return number(12 if in_list else 15, _numbers_of(value)[1])
+            return number_record(12 if in_list else 15, _numbers_of(value)[1])
         case bool():
-            return number(5, value)
+            return number_record(5, value)
         case int():
-            return number(3, value)
+            return number_record(3, value)
         case float():
             return varint(4 << 3 | 5) + _floats([value])
         case str():
-            return block(2, value.encode("utf-8", "surrogateescape"))
+            return block_record(2, value.encode("utf-8", "surrogateescape"))
         case bytes():
-            return block(7, value)
+            return block_record(7, value)
         case TensorDesc():
             return b"".join(_desc_record(8 if in_list else 11, value))
         case NamedAttributes():
-            return block(11 if in_list else 10, text(1, value.name) + _attributes(2, value.attributes))
-    desc = block(1, _plain_desc_body(value.type, value.shape, "ND"))
-    return block(9 if in_list else 12, desc + block(2, _tensor_bytes(value)))
+            return block_record(
+                11 if in_list else 10, text_record(1, value.name) + _attributes(2, value.attributes)
+            )
+    desc = block_record(1, _plain_desc_body(value.type, value.shape, "ND"))
+    return block_record(9 if in_list else 12, desc + block_record(2, _tensor_bytes(value)))
 
 
 def _floats(values: Sequence[float]) -> bytes:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from graphferry.errors import InvalidModelError
+from graphferry.formats import UniqueNames
 from graphferry_ge.opdesc._descs import Attribute, TensorDesc
 
 _NOTHING = TensorDesc()
@@ -145,7 +146,7 @@ class ComputeGraph:
         """The op that owns it, if it is a subgraph."""
         self._ops: dict[OpDesc, str] = {}
         self._names: dict[str, OpDesc] = {}
-        self._repeats: dict[str, int] = {}
+        self._unique = UniqueNames()
 
     def add(self, op: OpDesc) -> OpDesc:
         if op.graph is not None:
@@ -166,7 +167,7 @@ class ComputeGraph:
 
     def unused_name(self, wanted: str) -> str:
         """The name itself, or else the name with a number that makes it new. The choice is repeatable."""
-        return unused_name(wanted, self._names, self._repeats)
+        return self._unique.outside(self._names, wanted)
 
     def __getitem__(self, name: str) -> OpDesc:
         """The op that was added under a name."""
@@ -183,15 +184,6 @@ class ComputeGraph:
         for graph in found:
             found += [g for op in graph._ops for g in op.subgraphs.values() if g and g is not self]
         return found
-
-
-def unused_name(wanted: str, taken: Container[str], repeats: dict[str, int]) -> str:
-    """`repeats` remembers the last number tried, so that many equal names cost linear time."""
-    name = wanted
-    while name in taken:
-        number = repeats[wanted] = repeats.get(wanted, 0) + 1
-        name = f"{wanted}_{number}"
-    return name
 
 
 @dataclass(eq=False)

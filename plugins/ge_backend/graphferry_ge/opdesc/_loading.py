@@ -7,11 +7,11 @@ from pathlib import Path
 from graphferry.errors import InvalidModelError
 from graphferry.graph import FileRange, SourceFile
 from graphferry.sidefiles import SideFiles
-from graphferry_ge._plugin import is_text_dump
+from graphferry_ge._format import is_text_dump
 from graphferry_ge.opdesc._decoding import Decoder, GraphRecord, OpRecord
 from graphferry_ge.opdesc._graph import ComputeGraph, GeModel, OpDesc, Output
 from graphferry_ge.opdesc._prototypes import Prototype
-from graphferry_ge.opdesc._wire import Body, Records
+from graphferry_ge.opdesc._records import Body, Records
 
 _MAX_NESTING = 32
 
@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> GeModel:
         raise InvalidModelError(f"{path} cannot be read: {error.strerror}") from error
     side_files = SideFiles(path)
     with source.open() as handle:
-        records = Records(handle)
+        records = Records(source, handle)
         body: Body = FileRange(source, 0, source.size)
         head = records.read(FileRange(source, 0, min(source.size, 1024)))
         if head.startswith(b"IMOD"):

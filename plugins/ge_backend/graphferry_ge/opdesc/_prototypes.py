@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from graphferry.errors import InvalidModelError
 from graphferry.graph import ElementType, Tensor
-from graphferry_ge._plugin import prototype_lines
+from graphferry_ge._format import prototype_lines
 from graphferry_ge.opdesc._descs import Attribute, Floats, Strings
 
 _PORT = re.compile(r"(\w+)([?*]?)(@?)(?::([\w,]+))?")

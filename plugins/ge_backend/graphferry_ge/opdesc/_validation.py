@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphferry.errors import InvalidModelError
+from graphferry.formats import topological_order
 from graphferry.graph import Tensor
 from graphferry_ge.opdesc._descs import DATA_TYPES
 from graphferry_ge.opdesc._graph import ComputeGraph, Input, OpDesc, Output
@@ -30,26 +31,16 @@ def validate(graph: ComputeGraph, prototypes: Iterable[Prototype] = ()) -> None:
 
 def in_order(graph: ComputeGraph) -> list[OpDesc]:
     """Its ops with producers first, and otherwise as they came."""
-    done: dict[OpDesc, None] = {}
-    for root in graph:
-        path = [(root, _producers(root))] if root not in done else []
-        open_ops = {root}
-        while path:
-            op, producers = path[-1]
-            producer = next((p for p in producers if p not in done and p.graph is graph), None)
-            if producer is None:
-                done[op] = None
-                path.pop()
-            elif producer in open_ops:
-                raise InvalidModelError(f"the graph {graph.name!r} has a cycle, through {producer}")
-            else:
-                open_ops.add(producer)
-                path.append((producer, _producers(producer)))
-    return list(done)
 
+    def producers(op: OpDesc) -> list[OpDesc]:
+        sources = [source.op for port in op.inputs if (source := port.source)]
+        return [producer for producer in (*sources, *op.control_inputs) if producer.graph is graph]
 
-def _producers(op: OpDesc) -> Iterator[OpDesc]:
-    return iter([*[source.op for port in op.inputs if (source := port.source)], *op.control_inputs])
+    return topological_order(
+        graph,
+        producers,
+        lambda ring: InvalidModelError(f"the graph {graph.name!r} has a cycle, through {ring[0]}"),
+    )
 
 
 def _repeated(names: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target, size_of
-from graphferry_ir._lowerings._fusions import fenced, follows_product
+from graphferry_ir._workarounds._walks import follows_product, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -57,7 +57,7 @@ def prelu(ir: Target, x: Value, slope: Value) -> Value:
     if not x.type.is_float or slope.rank > x.rank:
         raise Unsupported("PReLU takes floats, and a slope that broadcasts to them")
     if x.rank > 3 and size_of(slope.shape) != 1 and follows_product(x):
-        x = fenced(ir, x)  # Fused into the product, its slopes would run along the wrong axis.
+        x = with_fusion_barrier(ir, x)  # Fused into the product, its slopes would run along the wrong axis.
     return ir.PReLU(
         x, ir.op.Unsqueeze(slope, list(range(x.rank - slope.rank))) if slope.rank < x.rank else slope
     )

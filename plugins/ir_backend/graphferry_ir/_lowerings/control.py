@@ -32,7 +32,7 @@ def _emit(
     return results
 
 
-def _held(ir: Target, result: Value) -> Value:
+def _keep_buffer_alive(ir: Target, result: Value) -> Value:
     """The CPU device may free a branch's result of free size while it is needed, for a larger tensor's sake.
 
     It does keep one that is read by a layer whose shape depends on data: here, a slice that takes all.
@@ -50,7 +50,10 @@ def if_(
 ) -> Sequence[Value]:
     operands = ir.op.Reshape(condition, []), *captured
     results = _emit(ir, "If", len(captured), *operands, then_branch=then_branch, else_branch=else_branch)
-    return [_held(ir, y) if old.consumers else y for old, y in zip(ir.node.outputs, results, strict=True)]
+    return [
+        _keep_buffer_alive(ir, y) if old.consumers else y
+        for old, y in zip(ir.node.outputs, results, strict=True)
+    ]
 
 
 @lowers("Loop")

@@ -6,9 +6,9 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._codes import codes_of, in_floats
-from graphferry_ir._lowerings._fusions import fenced, is_scaled_like, zeros_around
 from graphferry_ir._lowerings._windows import Ints, geometry
+from graphferry_ir._workarounds._codes import codes_of, prevent_int8_propagation
+from graphferry_ir._workarounds._walks import is_scaled_like, with_fusion_barrier, zeros_around
 
 lowers = Lowerings()
 
@@ -33,19 +33,23 @@ def conv(
 ) -> Value:
     attributes = geometry(w, **window)
     count, pads = len(attributes["strides"]), attributes["pads_begin"] + attributes["pads_end"]
-    if _outreach(pads, w, attributes["dilations"]):
-        x = fenced(ir, ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]))
+    if _padding_exceeds_window(pads, w, attributes["dilations"]):
+        x = with_fusion_barrier(ir, ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]))
         attributes.update(pads_begin=(0,) * count, pads_end=(0,) * count)
     if zeros := zeros_around(x):
         merged = tuple(map(operator.add, pads, zeros))
-        if attributes["auto_pad"].startswith("same") or _outreach(merged, w, attributes["dilations"]):
-            x = fenced(ir, x)  # Merged into automatic pads, the zeros would be lost.
+        if attributes["auto_pad"].startswith("same") or _padding_exceeds_window(
+            merged, w, attributes["dilations"]
+        ):
+            x = with_fusion_barrier(ir, x)  # Merged into automatic pads, the zeros would be lost.
     if is_scaled_like(x, w.shape[2:]):
-        x = fenced(ir, x)  # The runtime would fold factors of the kernel's size into it, pads or not.
+        x = with_fusion_barrier(
+            ir, x
+        )  # The runtime would fold factors of the kernel's size into it, pads or not.
     return _convolve(ir, "Convolution", x, w, b, group, **attributes)
 
 
-def _outreach(pads: Ints, w: Value, dilations: Ints) -> bool:
+def _padding_exceeds_window(pads: Ints, w: Value, dilations: Ints) -> bool:
     """Whether a window can lie wholly in the padding. The CPU device errs there in size or in value."""
     spans = [(size - 1) * step for size, step in zip(w.shape[2:], dilations, strict=True)]
     return any(isinstance(span, int) and pad > span for pad, span in zip(pads, spans * 2, strict=True))
@@ -71,9 +75,11 @@ def conv_transpose(
     if any(extra >= stride for extra, stride in zip(extras, attributes["strides"], strict=True)):
         raise Unsupported("output_padding must be less than the stride")
     if zeros_around(x) and max(attributes["strides"]) > 1:
-        x = fenced(ir, x)  # The runtime would set these zeros against the pads, as if the stride were 1.
+        x = with_fusion_barrier(
+            ir, x
+        )  # The runtime would set these zeros against the pads, as if the stride were 1.
     if any(codes.type is ElementType.UINT8 for codes in codes_of(w)):
-        x = in_floats(ir, x)  # The runtime would take the weights for signed ones.
+        x = prevent_int8_propagation(ir, x)  # The runtime would take the weights for signed ones.
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
 
 

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._codes import in_floats
-from graphferry_ir._lowerings._fusions import fenced, follows_convolution, follows_rectifier, is_weight
 from graphferry_ir._lowerings._integers import is_shape, outgrows_floats, warn_of_wide_constants
+from graphferry_ir._workarounds._codes import prevent_int8_propagation
+from graphferry_ir._workarounds._walks import (
+    follows_convolution,
+    follows_rectifier,
+    is_weight,
+    with_fusion_barrier,
+)
 
 lowers = Lowerings()
 
@@ -28,7 +33,9 @@ _EXPONENT_BITS = 5  # With a greater exponent, only the powers of -1, 0 and 1 fi
 @lowers(*_UNARY)
 def unary(ir: Target, x: Value) -> Value:
     if ir.node.op_type == "Abs" and x.node and x.node.op_type == "Concat" and len(x.fact.shape or ()) == 1:
-        x = x if is_shape(x) else fenced(ir, x)  # The runtime would change the vector for all its readers.
+        x = (
+            x if is_shape(x) else with_fusion_barrier(ir, x)
+        )  # The runtime would change the vector for all its readers.
     return ir.call(_UNARY[ir.node.op_type], x)
 
 
@@ -74,8 +81,8 @@ def _as_terms(ir: Target, terms: Sequence[Value]) -> Sequence[Value]:
         return terms
     is_over_batch = any(x.rank < len(whole) or x.shape[0] == 1 for x in spread)
     if is_over_batch and len(whole) > 2 and not isinstance(whole[0], int):  # Wrong in floats too.
-        terms = [fenced(ir, x) if follows_convolution(x) else x for x in terms]
-    return [in_floats(ir, x) for x in terms]
+        terms = [with_fusion_barrier(ir, x) if follows_convolution(x) else x for x in terms]
+    return [prevent_int8_propagation(ir, x) for x in terms]
 
 
 def _is_narrow(x: Value) -> bool:
@@ -173,7 +180,7 @@ def where(ir: Target, condition: Value, a: Value, b: Value) -> Value:
     warn_of_wide_constants(ir, a, b, sentinels=True)
     if a.fact.type and outgrows_floats(a, b) and _may_compare_floats(condition):
         # Fused with such a comparison, the integers would pass through float32.
-        condition = ir.op.Greater(fenced(ir, ir.op.Cast(condition, to=ElementType.INT32)), 0)
+        condition = ir.op.Greater(with_fusion_barrier(ir, ir.op.Cast(condition, to=ElementType.INT32)), 0)
     return ir.Select(condition, a, b, auto_broadcast="numpy")
 
 

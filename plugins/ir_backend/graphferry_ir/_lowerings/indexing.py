@@ -8,8 +8,8 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
-from graphferry_ir._lowerings._fusions import fenced, follows_slice
 from graphferry_ir._lowerings._text import refuse_strings
+from graphferry_ir._workarounds._walks import follows_slice, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -55,7 +55,7 @@ def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value
         if k != axis and x.shape[k] != indices.shape[k]:  # ONNX lets the indices be the smaller on any axis.
             x = ir.op.Gather(x, ir.op.Range(0, ir.op.dim(indices, k), 1), axis=k)
     # The runtime would drop a Slice that starts at 0, and index the whole tensor.
-    return ir.GatherElements(fenced(ir, x) if follows_slice(x) else x, indices, axis=axis)
+    return ir.GatherElements(with_fusion_barrier(ir, x) if follows_slice(x) else x, indices, axis=axis)
 
 
 @lowers("GatherND")

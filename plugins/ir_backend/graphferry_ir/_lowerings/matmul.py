@@ -3,8 +3,8 @@
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._codes import in_floats, is_dequantized
-from graphferry_ir._lowerings._fusions import columns_share_scales, fenced, meets_channels
+from graphferry_ir._workarounds._codes import is_dequantized, prevent_int8_propagation
+from graphferry_ir._workarounds._walks import columns_share_scales, meets_channels, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -21,13 +21,22 @@ def matmul(ir: Target, a: Value, b: Value) -> Value:
 def _product(ir: Target, a: Value, b: Value, turns_a: int = 0, turns_b: int = 0) -> Value:
     result = ir.node.outputs[0]
     if columns_share_scales(b, is_transposed=bool(turns_b)):
-        b = fenced(ir, b)  # Kept compressed, its scales would be taken to run along the other axis.
+        b = with_fusion_barrier(
+            ir, b
+        )  # Kept compressed, its scales would be taken to run along the other axis.
     elif is_dequantized(b):
-        a, b = fenced(ir, a), fenced(ir, b)  # Without VNNI, the int8 kernel overflows on two activations.
+        a, b = (
+            with_fusion_barrier(ir, a),
+            with_fusion_barrier(ir, b),
+        )  # Without VNNI, the int8 kernel overflows on two activations.
     elif len(a.fact.shape or ()) == 1:
-        a = in_floats(ir, a)  # The int8 kernel would give a vector's product an axis too many.
+        a = prevent_int8_propagation(ir, a)  # The int8 kernel would give a vector's product an axis too many.
     product = ir.MatMul(a, b, transpose_a=bool(turns_a), transpose_b=bool(turns_b), out=result.fact)
-    return fenced(ir, product) if _confuses_channels(a, b, result) or _loses_columns(b, result) else product
+    return (
+        with_fusion_barrier(ir, product)
+        if _confuses_channels(a, b, result) or _loses_columns(b, result)
+        else product
+    )
 
 
 def _confuses_channels(a: Value, b: Value, product: Value) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Expr, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
-from graphferry_ir._lowerings._codes import in_floats
-from graphferry_ir._lowerings._fusions import fenced
 from graphferry_ir._lowerings._text import refuse_strings
+from graphferry_ir._workarounds._codes import prevent_int8_propagation
+from graphferry_ir._workarounds._walks import with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -87,9 +87,11 @@ def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
     source, known = refuse_strings(x).node, indices.fact.value
     is_free = x.fact.shape is not None and x.fact.static_shape is None
     if source and source.op_type == "Unsqueeze" and known and known.shape and is_free and x.shape[axis] == 1:
-        x = fenced(ir, x)  # The runtime would drop both ops, as if the index were a scalar.
+        x = with_fusion_barrier(ir, x)  # The runtime would drop both ops, as if the index were a scalar.
     elif indices.fact.shape == ():
-        x = in_floats(ir, x)  # The runtime would leave the scales with the axis that is dropped.
+        x = prevent_int8_propagation(
+            ir, x
+        )  # The runtime would leave the scales with the axis that is dropped.
     return ir.Gather(x, indices, axis if x.fact.shape is None else normal_axis(axis, x.rank), batch_dims=0)
 
 

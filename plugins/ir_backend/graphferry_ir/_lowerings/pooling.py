@@ -5,8 +5,8 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._lowerings._fusions import fenced, follows_convolution
 from graphferry_ir._lowerings._windows import Ints, geometry
+from graphferry_ir._workarounds._walks import follows_convolution, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -32,7 +32,7 @@ def max_pool(ir: Target, x: Value, *, storage_order: int, **window: Any) -> Valu
     y = ir.MaxPool(x, **attributes)
     # The CPU device would move the next activation into the convolution, even one that is not monotonic.
     is_at_risk = any(user.op not in _STEADY for user in ir.node.outputs[0].consumers)
-    return fenced(ir, y) if is_at_risk and follows_convolution(x) else y
+    return with_fusion_barrier(ir, y) if is_at_risk and follows_convolution(x) else y
 
 
 @lowers("AveragePool")

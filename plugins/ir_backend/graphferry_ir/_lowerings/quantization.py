@@ -8,8 +8,8 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target, normal_axis
-from graphferry_ir._lowerings._codes import spoils_quantizer
-from graphferry_ir._lowerings._fusions import fenced
+from graphferry_ir._workarounds._codes import fake_quantize_would_move
+from graphferry_ir._workarounds._walks import with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -37,7 +37,7 @@ def quantize(
     low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
     shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
     limits = [((end - zeros.astype(float)) * steps.astype(float)).reshape(shape) for end in (low, high)]
-    x = fenced(ir, x) if spoils_quantizer(x) else x
+    x = with_fusion_barrier(ir, x) if fake_quantize_would_move(x) else x
     levels = ir.FakeQuantize(
         ir.op.cast(x, ElementType.FLOAT),
         *(ir.op.constant(limit, ElementType.FLOAT) for limit in (*limits, low, high)),
@@ -91,7 +91,9 @@ def round_quotient(ir: Target, quotient: Value) -> Value:
     assert x is not None
     if scale and scale.fact.uniform and math.frexp(scale.fact.uniform)[0] == 0.5:
         raise Unsupported  # A power of two has an exact reciprocal.
-    x = fenced(ir, x)  # Beside int8 kernels, the runtime would tear this arithmetic apart and give zeros.
+    x = with_fusion_barrier(
+        ir, x
+    )  # Beside int8 kernels, the runtime would tear this arithmetic apart and give zeros.
     quotient = op.Div(x, scale)
 
     def rounded(y: Value) -> Value:

@@ -5,9 +5,9 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, length_of, normal_axis
-from graphferry_ir._lowerings._codes import in_floats
-from graphferry_ir._lowerings._fusions import fenced, is_broadcast_back, meets_channels
 from graphferry_ir._lowerings._integers import is_shape
+from graphferry_ir._workarounds._codes import prevent_int8_propagation
+from graphferry_ir._workarounds._walks import is_broadcast_back, meets_channels, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -42,18 +42,26 @@ def reduce(
         y = op.call(op_type, op.Unsqueeze(x, [3]), op.dims(axes, 3), keepdims=keepdims)
         return op.Squeeze(y, [3]) if keepdims else y
 
-    x = in_floats(ir, x)  # The runtime gets the zero point and the rank of a quantized reduction wrong.
+    x = prevent_int8_propagation(
+        ir, x
+    )  # The runtime gets the zero point and the rank of a quantized reduction wrong.
 
     def reduced(x: Value) -> Value:
         out = ir.node.outputs[0].fact._replace(type=x.type)
         y = ir.call(op_type, x, axes, keep_dims=bool(keepdims), out=out)
         # The runtime would see a softmax or a normalization here, as if the axes had been kept.
-        return fenced(ir, y) if not keepdims and out.shape and is_broadcast_back(ir.node.outputs[0]) else y
+        return (
+            with_fusion_barrier(ir, y)
+            if not keepdims and out.shape and is_broadcast_back(ir.node.outputs[0])
+            else y
+        )
 
     if x.type.is_integer and not is_shape(x):
         if op_type != "ReduceProd" and x.type.bits >= 32 and x.fact.shape and (known := axes.ints()):
             return _exactly(ir, x, known, keepdims)
-        return fenced(ir, reduced(x))  # The device miscomputes what it fuses into a reduction of integers.
+        return with_fusion_barrier(
+            ir, reduced(x)
+        )  # The device miscomputes what it fuses into a reduction of integers.
     if x.type.is_float and op_type in _EXTREMES and _may_need_infinity(ir, x):
         # The CPU device starts from the last finite number, not from infinity. Doubled, that overflows.
         halves = op.Mul(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, 0.5)

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 from graphferry.errors import Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Graph, Node, Tensor
 from graphferry.opset import OPSET
-from graphferry_onnx._protobuf import open_bytes
-from graphferry_onnx._translate import translate
+from graphferry_onnx._read.protobuf import open_bytes
+from graphferry_onnx._read.translate import translate
 
 _VERSIONS = {"": OPSET, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
 _LOCAL = "graphferry.body"

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphferry.graph import Value
 from graphferry.opset import Builder, OpRules
-from graphferry_onnx._lifting import LEGACY
+from graphferry_onnx._read.lifting import LEGACY
 
 rules = OpRules()
 

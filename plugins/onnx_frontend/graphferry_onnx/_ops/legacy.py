@@ -9,7 +9,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Graph, Value
 from graphferry.opset import Builder, OpRules, known_dim, known_ints, normal_axis
-from graphferry_onnx._lifting import LEGACY
+from graphferry_onnx._read.lifting import LEGACY
 
 rules = OpRules()
 

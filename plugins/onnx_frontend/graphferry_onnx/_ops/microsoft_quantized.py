@@ -5,8 +5,8 @@ from typing import Any
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Builder, OpRules, known_dim
-from graphferry_onnx._lifting import LEGACY
 from graphferry_onnx._ops._integers import matmul_to_float
+from graphferry_onnx._read.lifting import LEGACY
 
 rules = OpRules()
 

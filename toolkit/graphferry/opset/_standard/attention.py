@@ -7,7 +7,7 @@ from typing import Any
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Graph, Node, Value
 from graphferry.opset import Builder, OpRules, known_dim, size_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._heads import merge_heads, repeat_heads, split_heads
 
 rules = OpRules()

@@ -3,7 +3,7 @@
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Fact, Node, Value
 from graphferry.opset import Builder, OpRules, unknown_shape
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 
 rules = OpRules()
 

@@ -8,7 +8,8 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Graph, Value
 from graphferry.graph._rewrite import inline
 from graphferry.opset import Builder, OpRules, normal_axis
-from graphferry.opset._inference import infer_node
+from graphferry.opset._builder import trial_facts
+from graphferry.opset._facts.inference import infer_outputs
 
 rules = OpRules()
 
@@ -20,7 +21,7 @@ def run_body(op: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value
     results, copies = inline(body, [op._own(value) for value in arguments], op.graph, op._before)
     op._created += copies
     for node in copies if op._ops else ():
-        infer_node(node, op._ops, op._depth)  # type: ignore[arg-type]
+        infer_outputs(node, op._ops, trial_facts, op._depth)  # type: ignore[arg-type]
     return results
 
 

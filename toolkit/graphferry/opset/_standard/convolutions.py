@@ -6,7 +6,7 @@ from typing import Any
 from graphferry.errors import InvalidModelError, Unknown, Unsupported
 from graphferry.graph import Dim, Expr, Fact, Node, Value, bounds
 from graphferry.opset import Builder, OpRules, known_dim, length_of, size_of, unknown_shape
-from graphferry.opset._shapes import as_shape, same_dim
+from graphferry.opset._facts.shapes import as_shape, same_dim
 from graphferry.opset._standard._interpolation import sample, taps_around, zero_outside
 from graphferry.opset._standard._layers import choose, per_channel, widened
 from graphferry.opset._standard._windows import (

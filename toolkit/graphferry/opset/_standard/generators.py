@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Tensor, Value, max_dim
 from graphferry.opset import Builder, OpRules, unknown_shape
-from graphferry.opset._shapes import as_shape, dims_in, same_dim
+from graphferry.opset._facts.shapes import as_shape, dims_in, same_dim
 from graphferry.opset._standard.indexing import positions
 
 rules = OpRules()

@@ -8,7 +8,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 
 rules = OpRules()
 

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Array, ElementType, Expr, Fact, Shape, Value
 from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of, unknown_shape
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard.padding import zero
 
 rules = OpRules()

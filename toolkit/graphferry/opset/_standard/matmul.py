@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Fact, Node, Value
 from graphferry.opset import Builder, OpRules, broadcast, known_dim, size_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._numbers import working_type
 
 rules = OpRules()

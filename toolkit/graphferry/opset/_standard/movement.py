@@ -5,9 +5,9 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Node, Value, bounds, max_dim, min_dim
 from graphferry.opset import Builder, OpRules, broadcast, length_of, normal_axes, normal_axis, unknown_shape
-from graphferry.opset._constants import SMALL
-from graphferry.opset._piecewise import slice_ranges
-from graphferry.opset._shapes import as_shape, dims_in, same_dim
+from graphferry.opset._facts.shapes import as_shape, dims_in, same_dim
+from graphferry.opset._folding.piecewise import slice_ranges
+from graphferry.opset._folding.policy import SMALL
 
 rules = OpRules()
 

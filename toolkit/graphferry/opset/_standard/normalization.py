@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules, broadcast, normal_axis, size_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._layers import no_products, per_channel, widened
 
 rules = OpRules()

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Dim, ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules, length_of, normal_axes, unknown_shape
-from graphferry.opset._shapes import as_shape, dims_in, same_dim
+from graphferry.opset._facts.shapes import as_shape, dims_in, same_dim
 
 rules = OpRules()
 

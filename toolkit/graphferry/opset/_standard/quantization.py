@@ -9,7 +9,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Node, Value
 from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard.matmul import matmul_cost, matmul_facts
 
 rules = OpRules()

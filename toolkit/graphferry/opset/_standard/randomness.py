@@ -7,7 +7,7 @@ import math
 
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Builder, OpRules
-from graphferry.opset._shapes import as_shape
+from graphferry.opset._facts.shapes import as_shape
 
 rules = OpRules()
 

@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Array, ElementType, Fact, Node, Value
 from graphferry.opset import Builder, OpRules, normal_axis
-from graphferry.opset._shapes import as_shape, dims_in
+from graphferry.opset._facts.shapes import as_shape, dims_in
 
 rules = OpRules()
 

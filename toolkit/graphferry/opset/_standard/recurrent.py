@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, Node, Value
 from graphferry.opset import Builder, OpRules, known_dim, size_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._layers import choose
 
 rules = OpRules()

@@ -7,8 +7,8 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unknown
 from graphferry.graph import Array, Dim, ElementType, Expr, Fact, Value, bounds
 from graphferry.opset import Builder, OpRules, known_ints, length_of, normal_axes, size_of, unknown_shape
-from graphferry.opset._shapes import dims_in, same_dim
-from graphferry.opset._symbolic import fact_of_dims
+from graphferry.opset._facts.shapes import dims_in, same_dim
+from graphferry.opset._facts.symbolic import fact_of_dims
 
 rules = OpRules()
 

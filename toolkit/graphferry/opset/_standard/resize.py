@@ -11,7 +11,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, Shape, Value
 from graphferry.opset import Builder, OpRules, length_of, normal_axes
-from graphferry.opset._shapes import as_shape, dims_in
+from graphferry.opset._facts.shapes import as_shape, dims_in
 from graphferry.opset._standard._interpolation import clamped, cubic_weights, linear_weights
 from graphferry.opset._standard._layers import choose, narrowed, no_products, widened
 

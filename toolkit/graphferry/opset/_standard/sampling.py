@@ -3,7 +3,7 @@
 from graphferry.errors import InvalidModelError
 from graphferry.graph import ElementType, Expr, Fact, Value
 from graphferry.opset import Builder, OpRules, known_dim, length_of
-from graphferry.opset._shapes import same_dim
+from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._interpolation import Taps, clamped, sample, taps_around, zero_outside
 from graphferry.opset._standard._layers import choose, widened
 

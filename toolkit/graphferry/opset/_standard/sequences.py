@@ -6,7 +6,16 @@ from typing import NoReturn
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Fact, Graph, Value
 from graphferry.opset import Builder, OpRules, normal_axis
-from graphferry.opset._sequences import MAYBE, ONLY_INSIDE, SPELT, STACKED, Stack, items_of, listed, spelling
+from graphferry.opset._sequences import (
+    MAYBE,
+    ONLY_INSIDE,
+    STACKED,
+    UNPACKED,
+    Stack,
+    items_of,
+    listed,
+    spelling,
+)
 from graphferry.opset._standard.control import move_first_axis, run_body, split_captures
 from graphferry.opset._standard.indexing import from_front, positions
 
@@ -43,7 +52,7 @@ def sequence_length_facts(sequence: Value) -> Fact:
     return Fact(_INT64, ())
 
 
-@rules.decomposes(*sorted(SPELT))
+@rules.decomposes(*sorted(UNPACKED))
 def still_in_use(op: Builder, *operands: Value | None, dtype: int | None = None) -> NoReturn:
     raise Unsupported(f"its result cannot be replaced by tensors: {ONLY_INSIDE}")
 

@@ -5,7 +5,7 @@ import math
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Dim, ElementType, Expr, Fact, Value
 from graphferry.opset import Builder, OpRules, normal_axis, unknown_shape
-from graphferry.opset._shapes import dims_in
+from graphferry.opset._facts.shapes import dims_in
 from graphferry.opset._standard._layers import no_products, widened
 
 rules = OpRules()

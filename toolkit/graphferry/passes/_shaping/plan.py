@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from graphferry.errors import InvalidModelError, UsageError
 from graphferry.graph import Array, Dim, ElementType, Graph, Tensor, Value
 from graphferry.opset import OpSet, infer_facts
-from graphferry.passes._shaping import Shaping, bind, cut, names, syntax
+from graphferry.passes._shaping import bind, cut, names, syntax
+from graphferry.passes._shaping.arguments import Shaping
 from graphferry.passes._shaping.freeze import freeze
 
 

@@ -1,0 +1,1 @@
+"""Reads .air files into the toolkit's graph."""

@@ -1,0 +1,1 @@
+"""The faults of OpenVINO's devices, each with the form that avoids it."""

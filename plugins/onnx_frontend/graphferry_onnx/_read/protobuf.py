@@ -1,0 +1,280 @@
+"""The graph iterator for ONNX's protobuf encoding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from graphferry.errors import InvalidModelError
+from graphferry.graph import ElementType, FileRange, SourceFile
+from graphferry_onnx._decoders import (
+    AttributeReference,
+    ExternalLocation,
+    Function,
+    GraphIterator,
+    OperationDecoder,
+    TensorDecoder,
+    TensorMetaInfo,
+)
+from graphferry_onnx._read.faults import corrupt
+from graphferry_onnx._read.records import read_skeleton
+from graphferry_onnx._read.schema import MESSAGES
+from graphferry_onnx._read.sparse import Densifier
+
+_ATTRIBUTE_FIELDS = {
+    1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 9: "tensors",
+    11: "sparse_tensor", 13: "tp",
+}  # fmt: skip
+
+
+def open_file(path: Path) -> GraphIterator:
+    """A model file. Large tensors are located and not loaded."""
+    return _Model(SourceFile(path), path.absolute().parent)
+
+
+def open_bytes(data: bytes) -> GraphIterator:
+    """A serialised model. Large tensors are views of it."""
+    return _Model(data, None)
+
+
+def open_proto(model: Any) -> GraphIterator:
+    """An onnx.ModelProto."""
+    return _HeldModel(model)
+
+
+def open_function(data: bytes) -> Function:
+    """A serialised FunctionProto."""
+    return _Decoder(data).function(_parse("Function", data))
+
+
+def _parse(message: str, data: bytes) -> Any:
+    try:
+        return MESSAGES[message].FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise corrupt("a record cannot be decoded") from error
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode("utf-8", "surrogateescape")
+
+
+def _texts(values: list[Any]) -> list[str]:
+    return list(map(_text, values)) if bytes in map(type, values) else values
+
+
+def _opsets(imports: Any) -> dict[str, int]:
+    return {_text(entry.domain): entry.version for entry in imports}
+
+
+class _Decoder:
+    """Turns the messages of one file into decoders."""
+
+    def __init__(self, source: SourceFile | bytes) -> None:
+        self._source = source
+        self._densifier = Densifier()
+        self._attributes: dict[bytes, tuple[str, Any]] = {}
+
+    def operation(self, node: Any) -> OperationDecoder:
+        attributes = {}
+        for data in node.attribute[:]:  # Slicing is quicker than protobuf's iteration.
+            if (entry := self._attributes.get(data)) is None:
+                entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
+            attributes[entry[0]] = entry[1]
+        op_type, name, domain, overload = _texts([node.op_type, node.name, node.domain, node.overload])
+        inputs, outputs = _texts(node.input[:]), _texts(node.output[:])
+        return OperationDecoder(op_type, inputs, outputs, attributes, name, domain, overload)
+
+    def function(self, function: Any) -> Function:
+        defaults = dict(map(self.attribute, function.attribute_proto))
+        body = _FunctionBody(function, self)
+        return Function(
+            _text(function.domain), _text(function.name), body, defaults, _text(function.overload)
+        )
+
+    def attribute(self, attribute: Any) -> tuple[str, Any]:
+        name = _text(attribute.name)
+        if attribute.ref_attr_name:
+            return name, AttributeReference(_text(attribute.ref_attr_name))
+        field = _ATTRIBUTE_FIELDS.get(attribute.type)
+        if not attribute.type:  # The first files stated no type.
+            field = next(
+                (f.name for f, _ in attribute.ListFields() if f.name in _ATTRIBUTE_FIELDS.values()), None
+            )
+        if field is None:
+            raise InvalidModelError(f"the attribute {name!r} has no value of a supported kind")
+        value = getattr(attribute, field)
+        match field:
+            case "s":
+                value = _text(value)
+            case "floats" | "ints":
+                value = tuple(value[:])
+            case "strings":
+                value = tuple(map(_text, value))
+            case "t":
+                value = self.tensor(value)
+            case "tensors":
+                value = tuple(map(self.tensor, value))
+            case "sparse_tensor":
+                value = self.sparse(value)
+            case "g":
+                value = _Graph(value, self)
+            case "tp":
+                value = _describe("", value)
+        return name, value
+
+    def tensor(self, tensor: Any) -> TensorMetaInfo:
+        info = TensorMetaInfo(_text(tensor.name), None, tensor.dims[:])
+        try:
+            info.type = type = ElementType(tensor.data_type)
+            if tensor.data_location == 1:
+                info.external = _location({_text(e.key): _text(e.value) for e in tensor.external_data})
+            elif raw := tensor.raw_data:
+                info.data = raw
+            elif getattr(tensor, "payload_size", 0):  # ONNX's own TensorProto has no such field.
+                info.data = self._payload(tensor.payload_offset, tensor.payload_size)
+            elif type is ElementType.STRING:
+                info.any_data = list(map(_text, tensor.string_data))
+            else:
+                info.data = _typed_bytes(tensor, type)
+        except InvalidModelError as error:
+            raise InvalidModelError(f"the tensor {info.name!r}: {error}") from error
+        return info
+
+    def _payload(self, offset: int, size: int) -> FileRange | memoryview:
+        """What the record walker left in place. A file can forge the reference, so it is checked."""
+        source = self._source
+        if offset + size > (len(source) if isinstance(source, bytes) else source.size):
+            raise corrupt("its data lies past the end")
+        if isinstance(source, bytes):
+            return memoryview(source)[offset : offset + size]
+        return FileRange(source, offset, size)
+
+    def sparse(self, sparse: Any) -> TensorMetaInfo:
+        return self._densifier.dense(self.tensor(sparse.values), self.tensor(sparse.indices), sparse.dims[:])
+
+
+def _location(entries: dict[str, str]) -> ExternalLocation:
+    try:
+        length = int(entries["length"]) if "length" in entries else None
+        return ExternalLocation(entries["location"], int(entries.get("offset", 0)), length)
+    except (KeyError, ValueError):
+        raise InvalidModelError(f"its external data is described as {entries}") from None
+
+
+def _typed_bytes(tensor: Any, type: ElementType) -> bytes:
+    """The packed bytes of a tensor that is stored as a list of numbers."""
+    if type in (ElementType.FLOAT, ElementType.COMPLEX64):
+        return np.array(tensor.float_data[:], "<f4").tobytes()
+    if type in (ElementType.DOUBLE, ElementType.COMPLEX128):
+        return np.array(tensor.double_data[:], "<f8").tobytes()
+    if type is ElementType.INT64:
+        return np.array(tensor.int64_data[:], "<i8").tobytes()
+    if type in (ElementType.UINT32, ElementType.UINT64):
+        return np.array(tensor.uint64_data[:], "<u8").astype(type.dtype).tobytes()
+    codes = np.array(tensor.int32_data[:], "<i4").astype(f"<u{type.nbytes(1)}")
+    if type.bits == 6:  # One element to an entry, where narrower types have a packed byte.
+        bits = np.unpackbits(codes[:, None], axis=1, count=6, bitorder="little")
+        codes = np.packbits(bits, bitorder="little")
+    return codes.tobytes()
+
+
+def _describe(name: str | bytes, type: Any) -> TensorMetaInfo:
+    info = TensorMetaInfo(_text(name))
+    while holder := next((kind for kind in ("optional", "sequence") if type.HasField(f"{kind}_type")), None):
+        info.kind = "optional" if holder == "optional" else "sequence"
+        type = getattr(type, f"{holder}_type").elem_type
+    if type.HasField("map_type"):
+        info.kind = "map"
+    tensor = type.sparse_tensor_type if type.HasField("sparse_tensor_type") else type.tensor_type
+    info.type = ElementType(tensor.elem_type) if tensor.elem_type else None
+    if tensor.HasField("shape"):
+        dims = tensor.shape.dim
+        info.shape = [d.dim_value if d.HasField("dim_value") else _text(d.dim_param) or None for d in dims]
+    return info
+
+
+class _Graph(GraphIterator):
+    def __init__(self, graph: Any, decoder: _Decoder) -> None:
+        self._graph, self._decoder = graph, decoder
+
+    def __iter__(self) -> Iterator[TensorDecoder | OperationDecoder]:
+        graph, decoder = self._graph, self._decoder
+        for index, value in enumerate(graph.input):
+            yield TensorDecoder(_describe(value.name, value.type), input_index=index)
+        for index, value in enumerate(graph.output):
+            yield TensorDecoder(_describe(value.name, value.type), output_index=index)
+        yield from map(TensorDecoder, map(decoder.tensor, graph.initializer))
+        yield from map(TensorDecoder, map(decoder.sparse, graph.sparse_initializer))
+        has_custom_ops = False
+        for operation in map(decoder.operation, graph.node):
+            has_custom_ops = has_custom_ops or bool(operation.domain)
+            yield operation
+        if has_custom_ops:  # What is stored about inner tensors is of use only where no rule knows the op.
+            for data in graph.value_info:
+                value = _parse("ValueInfo", data)
+                yield TensorDecoder(_describe(value.name, value.type))
+
+    def name(self) -> str:
+        return _text(self._graph.name)
+
+
+class _FunctionBody(GraphIterator):
+    def __init__(self, function: Any, decoder: _Decoder) -> None:
+        self._function, self._decoder = function, decoder
+
+    def __iter__(self) -> Iterator[TensorDecoder | OperationDecoder]:
+        for index, name in enumerate(self._function.input):
+            yield TensorDecoder(TensorMetaInfo(_text(name)), input_index=index)
+        for index, name in enumerate(self._function.output):
+            yield TensorDecoder(TensorMetaInfo(_text(name)), output_index=index)
+        yield from map(self._decoder.operation, self._function.node)
+
+    def opset_imports(self) -> Mapping[str, int]:
+        return _opsets(self._function.opset_import)
+
+
+class _Model(_Graph):
+    def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
+        self._model, self._folder = _parse("Model", read_skeleton(source)), folder
+        if not self._model.HasField("graph"):
+            raise InvalidModelError(
+                "the file holds no graph: it is truncated, or is not an ONNX model; download it again"
+            )
+        super().__init__(self._model.graph, _Decoder(source))
+
+    def opset_imports(self) -> Mapping[str, int]:
+        predates_imports = 0 < self._model.ir_version < 3
+        return _opsets(self._model.opset_import) or ({"": 1} if predates_imports else {})
+
+    def metadata(self) -> Mapping[str, str]:
+        return {_text(entry.key): _text(entry.value) for entry in self._model.metadata_props}
+
+    def functions(self) -> Sequence[Function]:
+        return [self._decoder.function(function) for function in self._model.functions]
+
+    def model_dir(self) -> Path | None:
+        return self._folder
+
+
+class _HeldModel(_Model):
+    """A ModelProto. Its weights are copied out one by one: serialised whole, it could not pass 2 GB."""
+
+    def __init__(self, model: Any) -> None:
+        self._weights = model.graph.initializer
+        rest = type(model)(**_fields(model, without="graph"))
+        if model.HasField("graph"):
+            rest.graph.CopyFrom(type(model.graph)(**_fields(model.graph, without="initializer")))
+        super().__init__(rest.SerializeToString(), None)
+
+    def __iter__(self) -> Iterator[TensorDecoder | OperationDecoder]:
+        yield from super().__iter__()
+        yield from map(TensorDecoder, map(self._decoder.tensor, self._weights))
+
+
+def _fields(message: Any, without: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name != without}

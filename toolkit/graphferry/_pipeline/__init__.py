@@ -1,0 +1,1 @@
+"""Takes a source through the passes to a backend's files."""

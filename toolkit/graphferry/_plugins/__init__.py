@@ -1,0 +1,1 @@
+"""Finds and loads plugins, and gathers what they offer."""

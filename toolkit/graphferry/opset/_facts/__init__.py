@@ -1,0 +1,1 @@
+"""Infers the types, shapes and known values of nodes."""

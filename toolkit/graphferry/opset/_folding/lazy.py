@@ -1,0 +1,184 @@
+"""The storage of a value that an op computes from other tensors, when it is read."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from graphferry.errors import GraphferryError, InvalidModelError, PluginError
+from graphferry.graph import Array, ElementType, Fact, Node, Tensor, _boxes
+from graphferry.graph._boxes import Box
+from graphferry.graph._graph import POSTPONED
+from graphferry.graph._runtime_info import Mark
+from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
+from graphferry.opset._folding.piecewise import PIECEWISE, RESHAPES, Steps, broadcast_box
+from graphferry.opset._rules import Rule
+
+DEFERRED = "graphferry.Deferred"
+"""The op of a postponed node with no operands, whose attribute `value` is a lazy tensor."""
+_THREADS = 2
+_RECENT = 3  # Pieces kept, so that a value which feeds both sides of an op is computed once.
+_A = TypeVar("_A")
+_B = TypeVar("_B")
+
+
+def deferred_node(tensor: Tensor) -> Node:
+    """A postponed node that holds a lazy tensor, not yet in a graph."""
+    domain, _, op_type = DEFERRED.partition(".")
+    node = Node(op_type, (), {"value": tensor}, domain=domain)
+    node.rt_info[POSTPONED] = Mark()
+    node.outputs[0].fact = Fact.of(tensor)
+    return node
+
+
+def evaluate(rule: Rule, node: Node, arrays: Sequence[Array | None]) -> list[Array]:
+    """Run an evaluation rule. Overflow and division by zero give what they give at run time."""
+    with np.errstate(all="ignore"):
+        results = rule.call(node, arrays)
+    return [np.asarray(r) for r in results] if isinstance(results, list | tuple) else [np.asarray(results)]
+
+
+def conform(array: Array, fact: Fact, rule: Rule, node: Node) -> Array:
+    """Check a result against its fact. NumPy may have widened it, which is undone."""
+    found, type = ElementType.of(array.dtype), fact.type
+    widened = type and ((found.is_float and type.is_float) or (found.is_integer and type.is_integer))
+    if (type not in (None, found) and not widened) or fact.static_shape not in (None, array.shape):
+        problem = f"evaluates to {found}{list(array.shape)}, but is declared as {fact}"
+        if rule.plugin:
+            raise PluginError(f"plugin {rule.plugin!r}: {node} {problem}")
+        raise InvalidModelError(f"it {problem}")
+    with np.errstate(all="ignore"):
+        return array.astype((type or found).dtype, copy=False)
+
+
+def is_piecewise(rule: Rule, node: Node) -> bool:
+    return rule.elementwise or node.op in PIECEWISE
+
+
+class Computed(Lazy):
+    """One output of a node whose operands are all tensors. It outlives the node's place in a graph."""
+
+    __slots__ = ("_has_whole_parts", "_index", "_inputs", "_node", "_piecewise", "_rule", "_strided")
+
+    def __init__(self, rule: Rule, node: Node, inputs: Sequence[Tensor | None], index: int) -> None:
+        self._rule, self._node, self._inputs, self._index = rule, node, tuple(inputs), index
+        self._piecewise = is_piecewise(rule, node)
+        lazy = [t.storage for t in inputs if t and isinstance(t.storage, Lazy)]
+        self._has_whole_parts: bool = not self._piecewise or any(
+            not isinstance(storage, Computed) or storage._has_whole_parts for storage in lazy
+        )
+        self._strided: bool = node.op == "Transpose" or any(
+            isinstance(s, Computed) and s._strided for s in lazy
+        )
+
+    def relabels(self) -> Tensor | None:
+        return self._inputs[0] if self._node.op in RESHAPES else None
+
+    def transposes(self) -> Tensor | None:
+        """The matrix of which this is the transpose, if it is one."""
+        source = self._inputs[0]
+        is_swap = self._node.op == "Transpose" and self._node.attributes.get("perm") in (None, (1, 0))
+        return source if is_swap and source and len(source.shape) == 2 else None
+
+    def read(self, tensor: Tensor, box: Box) -> Array:
+        return _Reader().read(tensor, box)
+
+    def pieces(self, tensor: Tensor) -> Iterator[Array]:
+        # A piece of a transposed matrix visits every row of its source, so fewer pieces are cheaper.
+        boxes = _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS * (4 if self._strided else 1))
+        if tensor.size <= PIECE_ELEMENTS:
+            return map(tensor.read, boxes)
+        if self._has_whole_parts:
+            reader = _Reader()
+            return (reader.read(tensor, box) for box in boxes)
+        return map_ahead(tensor.read, boxes)
+
+    def _steps(self, tensor: Tensor, box: Box) -> Steps:
+        node, rule = self._node, self._rule
+        try:
+            if node.op in PIECEWISE:
+                return (yield from PIECEWISE[node.op](box, node, tensor.shape, self._index, *self._inputs))
+            arrays: list[Array | None] = []
+            for operand in self._inputs:
+                if operand is None:
+                    arrays.append(None)
+                else:
+                    part = (
+                        broadcast_box(box, operand.shape) if rule.elementwise else _boxes.whole(operand.shape)
+                    )
+                    arrays.append((yield operand, part))
+            result = evaluate(rule, node, arrays)[self._index]
+            return conform(result, Fact(tensor.type, _boxes.extent(box)), rule, node)
+        except PluginError:
+            raise
+        except (GraphferryError, IndexError) as error:
+            raise InvalidModelError(f"{node} cannot be evaluated: {error}") from error
+
+
+class _Reader:
+    """Reads boxes of computed tensors. What must be computed whole is kept while pieces still need it."""
+
+    def __init__(self) -> None:
+        self._wholes: dict[Tensor, Array] = {}
+
+    def read(self, tensor: Tensor, box: Box) -> Array:
+        earlier, self._wholes = self._wholes, {}
+        recent: deque[tuple[Tensor, Box, Array]] = deque(maxlen=_RECENT)
+        stack: list[tuple[Steps, Tensor, Box]] = []
+        answer = self._begin(tensor, box, stack, earlier, recent)
+        while stack:
+            try:
+                request = next(stack[-1][0]) if answer is None else stack[-1][0].send(answer)
+            except StopIteration as stop:
+                answer = stop.value
+                recent.append((*stack.pop()[1:], stop.value))
+            else:
+                answer = self._begin(*request, stack, earlier, recent)
+        assert answer is not None
+        return answer
+
+    def _begin(
+        self,
+        tensor: Tensor,
+        box: Box,
+        stack: list[tuple[Steps, Tensor, Box]],
+        earlier: dict[Tensor, Array],
+        recent: Iterable[tuple[Tensor, Box, Array]],
+    ) -> Array | None:
+        """Answer a request, or push the steps that will."""
+        storage = tensor.storage
+        if not isinstance(storage, Lazy) or not all(box):
+            return tensor.read(box)
+        for known, part, array in recent:
+            if known is tensor and part == box:
+                return array
+        piecewise = isinstance(storage, Computed) and storage._piecewise
+        steps = storage._steps(tensor, box) if piecewise else self._through_whole(tensor, box, earlier)  # type: ignore[attr-defined]
+        stack.append((steps, tensor, box))
+        return None
+
+    def _through_whole(self, tensor: Tensor, box: Box, earlier: dict[Tensor, Array]) -> Steps:
+        array = self._wholes.get(tensor, earlier.get(tensor))
+        if array is None and isinstance(tensor.storage, Computed):
+            array = yield from tensor.storage._steps(tensor, _boxes.whole(tensor.shape))
+        elif array is None:
+            array = tensor.numpy()
+        self._wholes[tensor] = array
+        return array[_boxes.index(box)]
+
+
+def map_ahead(function: Callable[[_A], _B], items: Iterable[_A]) -> Iterator[_B]:
+    """`map` on a few threads, each of which runs at most one item ahead of the consumer."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_THREADS, "graphferry") as pool:
+        pending: deque[Future[_B]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

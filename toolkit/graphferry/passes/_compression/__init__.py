@@ -1,0 +1,1 @@
+"""Stores weights in fewer bits."""
