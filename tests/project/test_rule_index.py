@@ -15,6 +15,7 @@ PACKAGES = {
     "graphferry_onnx._ops": OpRules,
     "graphferry_ge._ops": OpRules,
     "graphferry_ir._lowerings": Lowerings,
+    "graphferry_ir._workarounds.kernels": Lowerings,
     "graphferry_ge._lowerings": Lowerings,
 }
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from graphferry._io.export import Export, OutputFile
 from graphferry.errors import PluginError
 from graphferry.graph import Array, ElementType, Fact, Graph, Model, Node
-from graphferry.opset import Builder, OpSet
+from graphferry.opset import Builder, OpSet, Target
 
 __all__ = [
     "API_VERSION",
@@ -25,7 +25,7 @@ __all__ = [
     "Runner",
 ]
 
-API_VERSION = 1
+API_VERSION = 2
 """It grows when plugins are given something new. A plugin states the least it needs as `GRAPHFERRY_API`."""
 
 _Stage: TypeAlias = Literal["source", "simplified", "lowered"]
@@ -33,11 +33,13 @@ _Stage: TypeAlias = Literal["source", "simplified", "lowered"]
 
 @dataclass(frozen=True)
 class Option:
-    """A setting of a frontend or backend. It takes values of the same type as its default."""
+    """A setting of a frontend, backend or pass. It takes values of the same type as its default."""
 
     name: str
     default: bool | int | float | str
     help: str
+    choices: Sequence[str] = ()
+    """If given, the only texts besides the default that it takes, in any letter case."""
 
     def __post_init__(self) -> None:
         if type(self.default) not in (bool, int, float, str):
@@ -77,9 +79,16 @@ class Backend:
     write: Callable[[Model, Export], None]
     lowers: bool = True
     options: Sequence[Option] = ()
+    wants: Sequence[str] = ("resolve-control-flow",)
+    """Which it wants of the passes that assume something of a target. docs/hooks.md lists them."""
+    dialect: str = ""
+    """The backend whose lowerings and passes it uses. By default it has its own."""
+    target: Callable[[Builder, str, Mapping[str, Any]], Target] = Target
+    """Makes what its lowerings are given, from a builder, the dialect and the options."""
 
     def __post_init__(self) -> None:
         _check_suffixes(self)
+        object.__setattr__(self, "dialect", self.dialect or self.name)
 
 
 def _check_suffixes(format: Frontend | Backend) -> None:
@@ -95,6 +104,14 @@ class PassContext:
 
     ops: OpSet
     warn: Callable[[str], None]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """A value for each option of the backend and of its passes."""
+    note: Callable[[str], None] = lambda message: None
+    """Adds a line to the report that is no warning, such as what was assumed or chosen."""
+    count: Callable[[str], None] = lambda name: None
+    """Counts one use of a named rewrite, for `Report.rewrites`."""
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    """Reports progress to the caller, who may raise Cancelled."""
 
     def builder(self, place: Graph | Node) -> Builder:
         """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""
@@ -118,6 +135,9 @@ class Pass:
     stage: _Stage
     run: Callable[[Model, PassContext], bool | None]
     backend: str | None = None
+    options: Sequence[Option] = ()
+    when: Callable[[Mapping[str, Any]], object] | None = None
+    """Given `context.options`, says whether the pass runs. By default it always does."""
 
     def __post_init__(self) -> None:
         if self.stage not in get_args(_Stage):

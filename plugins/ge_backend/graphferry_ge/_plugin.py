@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphferry import Model, hookimpl
-from graphferry.opset import Lowerings, OpRules
+from graphferry.opset import Builder, Lowerings, OpRules, Target
 from graphferry.plugin import Backend, Export, Frontend, Option
 from graphferry_ge._format import is_text_dump
 
@@ -18,7 +18,16 @@ _OPTIONS = (
 
 @hookimpl
 def graphferry_backends() -> list[Backend]:
-    return [Backend("ge", [".air"], _write, options=_OPTIONS)]
+    return [
+        Backend(
+            "ge",
+            [".air"],
+            _write,
+            options=_OPTIONS,
+            wants=["resolve-control-flow", "tie-weights"],
+            target=_target,
+        )
+    ]
 
 
 @hookimpl
@@ -42,6 +51,12 @@ def _recognizes(head: bytes) -> bool:
     rest = head[2 + named[1][0] :] if named else head
     versioned = re.match(rb"(?s)(\x10.)?(\x1a.{1,32}?)?:[\x80-\xff]{0,4}[\x00-\x7f][\n\x22\x2a2]", rest)
     return bool(versioned) or is_text_dump(head)
+
+
+def _target(op: Builder, dialect: str, options: Mapping[str, Any]) -> Target:
+    from graphferry_ge._lowerings._target import GeTarget
+
+    return GeTarget(op, dialect, options)
 
 
 def _read(source: Path, options: Mapping[str, Any]) -> Model:

@@ -35,7 +35,7 @@ FAULTS = {
     "exits": ("import sys; sys.exit(3)", "SystemExit: 3"),
     "syntax": ("def (", "SyntaxError"),
     "missing import": ("import no_such_module", "No module named 'no_such_module'"),
-    "newer api": (f"GRAPHFERRY_API = 99\n{TEXT}", "needs plugin API 99, and this release has 1"),
+    "newer api": (f"GRAPHFERRY_API = 99\n{TEXT}", "needs plugin API 99, and this release has 2"),
     "unmarked hook": ("def graphferry_ops(): pass", "mark each with @graphferry.hookimpl"),
     "unknown hook": (HOOK("", "graphferry_op()", "pass"), "graphferry_op is not a hook"),
     "wrong argument": (HOOK("", "graphferry_ops(x)", "pass"), "'x'"),

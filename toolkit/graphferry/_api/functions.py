@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Unpack
 
 from graphferry._api.toolkit import ProgressCallback, StrPath, Toolkit
 from graphferry._pipeline.report import Report
-from graphferry.graph import Model
+from graphferry.graph import Graph, Model
 from graphferry.passes._shaping import Shaping
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def convert(
     compress_to_fp16: bool = False,
     options: Mapping[str, object] | None = None,
     progress: ProgressCallback | None = None,
+    after_pass: Mapping[str, Callable[[Graph], object]] | None = None,
     **shaping: Unpack[Shaping],
 ) -> Report:
     """`Toolkit.convert` with the installed plugins."""
@@ -35,6 +36,7 @@ def convert(
         compress_to_fp16=compress_to_fp16,
         options=options,
         progress=progress,
+        after_pass=after_pass,
         **shaping,
     )
 

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Unpack
 
+from graphferry._io.atomic_output import Staging
 from graphferry._pipeline.conversion import Conversion
-from graphferry._pipeline.loading import load_model, naming, read_model
+from graphferry._pipeline.loading import load_model, naming
 from graphferry._pipeline.report import Progress, Report
-from graphferry._plugins.options import values_for
 from graphferry._plugins.registry import Registry
 from graphferry._plugins.selection import Choice
+from graphferry._support.log import log
 from graphferry.errors import UsageError
 from graphferry.graph import Graph, Model, Node
 from graphferry.opset import Builder
 from graphferry.passes._shaping import Shaping
-from graphferry.plugin import PassContext
+from graphferry.plugin import Export, PassContext
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -92,16 +95,27 @@ class Toolkit:
         compress_to_fp16: bool = False,
         options: Mapping[str, object] | None = None,
         progress: ProgressCallback | None = None,
+        after_pass: Mapping[str, Callable[[Graph], object]] | None = None,
         **shaping: Unpack[Shaping],
     ) -> Report:
-        """`load`, then `save`."""
+        """`load`, then `save`. `after_pass={"simplify": print}` shows the graph after a pass."""
         backend = self._registry.backend(to, Path(destination).suffix)
-        saving, values = Conversion(self._registry, backend, progress), values_for(backend, options or {})
-        saving.announce(Progress("reading"))
-        model = read_model(self._registry, source, options or {}, shaping, backend)
-        with naming(source):
-            saving.prepare(model, compress_to_fp16)
-            return saving.write(model, Path(destination), values)
+        shorthands = {"weights": "fp16"} if compress_to_fp16 else {}
+        conversion = Conversion(
+            self._registry, backend, options or {}, shorthands, progress, after_pass or {}
+        )
+        return conversion.run(source, Path(destination), shaping)
+
+    @contextmanager
+    def export(self, destination: StrPath, *, protected: Iterable[Path] = ()) -> Iterator[Export]:
+        """An Export for files that are not made from a Model. They appear together when the block ends.
+
+        None of them may replace one of the `protected` files.
+        """
+        with Staging(protected) as staging:
+            warn, note = (functools.partial(log, level) for level in ("warning", "info"))
+            resolve = self._registry.resolve_constant
+            yield Export(Path(destination), {}, staging, resolve, lambda _: None, warn, note)
 
     def inspect(
         self, source: object, *, options: Mapping[str, object] | None = None, **shaping: Unpack[Shaping]

@@ -102,6 +102,7 @@ class Export:
         resolve: Callable[[Value], ConstantData],
         advance: Callable[[int], None],
         warn: Callable[[str], None],
+        note: Callable[[str], None],
     ) -> None:
         self.path = path
         """The destination. Side files are named after it."""
@@ -109,6 +110,8 @@ class Export:
         """A value for each option that the backend declares."""
         self.warn = warn
         """Adds a warning to the report."""
+        self.note = note
+        """Adds a line to the report that is no warning, such as how to use the file."""
         self._staging, self._resolve, self._advance = staging, resolve, advance
 
     def open(self, path: Path) -> OutputFile:

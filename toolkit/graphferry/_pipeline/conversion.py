@@ -1,43 +1,166 @@
-"""The way from a model to files: simplify, lower, compress, write."""
+"""One conversion: read a source, run the passes, and have a backend write the result."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from graphferry._io.atomic_output import Staging
 from graphferry._io.export import Export
-from graphferry._pipeline.loading import read_model
+from graphferry._pipeline.loading import naming, read_model
+from graphferry._pipeline.passes import ENTRIES, pipeline
 from graphferry._pipeline.report import Progress, Report
 from graphferry._pipeline.validation import check_graph
 from graphferry._plugins.options import values_for
 from graphferry._plugins.registry import Registry
 from graphferry._support.log import log
-from graphferry.errors import GraphferryError, InvalidModelError, PluginError, UnsupportedModelError
-from graphferry.graph import Model
+from graphferry.errors import (
+    GraphferryError,
+    InvalidModelError,
+    PluginError,
+    UnsupportedModelError,
+    UsageError,
+)
+from graphferry.graph import Graph, Model
 from graphferry.opset import infer_facts
-from graphferry.passes._control_flow import resolve_control_flow
-from graphferry.passes._fold import separate_symbols, simplify
-from graphferry.passes._lower import lower
-from graphferry.passes._prune import prune
-from graphferry.passes._tie_weights import tie_weights
+from graphferry.passes._fold import simplify
+from graphferry.passes._shaping import Shaping
 from graphferry.plugin import Backend, Pass, PassContext
 
 
 class Conversion:
-    """One run of a backend. It consumes the model that it is given."""
+    """One run of a backend. `shorthands` are the options of passes that were given as keyword arguments."""
 
     def __init__(
-        self, registry: Registry, backend: Backend, progress: Callable[[Progress], object] | None = None
+        self,
+        registry: Registry,
+        backend: Backend,
+        options: Mapping[str, object] = {},
+        shorthands: Mapping[str, object] = {},
+        progress: Callable[[Progress], object] | None = None,
+        after_pass: Mapping[str, Callable[[Graph], object]] = {},
     ) -> None:
-        self._registry, self._backend = registry, backend
-        self._callback = progress
+        self._registry, self._backend, self._given = registry, backend, options
+        self._callback, self._after_pass = progress, after_pass
         self._interruption: BaseException | None = None
         self._warnings: dict[str, None] = {}
-        self._compressed = self._kept = 0
+        self._notes: dict[str, None] = {}
+        self._counts = Counter[str]()
         self._started = time.perf_counter()
+        self._backend_options = values_for(backend, options)
+        # An option of the backend keeps its meaning when a later release gives a pass one of that name.
+        given = {**{k: v for k, v in options.items() if k not in self._backend_options}, **shorthands}
+        self._passes = pipeline(backend, registry.passes)
+        self._options = dict(self._backend_options)
+        for step in self._passes:
+            self._options |= values_for(step, given)
+        names = dict.fromkeys(step.name for step in self._passes)
+        if unknown := after_pass.keys() - names:
+            raise UsageError(f"no pass is named {min(unknown)!r}; the passes are: {', '.join(names)}")
 
-    def announce(self, progress: Progress) -> None:
+    def run(self, source: object, path: Path, shaping: Shaping) -> Report:
+        """Read, prepare and write."""
+        self._announce(Progress("reading"))
+        model = read_model(self._registry, source, self._given, shaping, self._backend, self._passes)
+        with naming(source):
+            self.prepare(model)
+            return self._write(model, path)
+
+    def prepare(self, model: Model) -> None:
+        """Rewrite the model, in place, into what the backend takes, or raise UnsupportedModelError."""
+        if not model.graph.outputs:
+            raise InvalidModelError("the model has no outputs")
+        self._announce(Progress("lowering"))
+        ops = self._registry.ops(self._backend.dialect)
+        context = PassContext(ops, self._warn, self._options, self._note, self._count, self._progress)
+        entries: dict[str, Pass] = {}
+        has_facts = False
+        try:
+            for step in self._passes:
+                if step.name == ENTRIES[step.stage] and entries.setdefault(step.stage, step) is step:
+                    step.run(model, context)
+                elif step.when is None or step.when(self._options):
+                    if step.stage == "source" and not has_facts:
+                        infer_facts(model.graph, ops)
+                        has_facts = True
+                    if step.run(model, context) is not False:
+                        self._settle(model, step, entries[step.stage], context)
+                if step.name in self._after_pass:
+                    self._after_pass[step.name](model.graph)
+        except UnsupportedModelError as error:
+            for failure in self._registry.warnings:  # The missing rule may have been that plugin's.
+                error.add_note(failure)
+            raise
+
+    def _settle(self, model: Model, step: Pass, entry: Pass, context: PassContext) -> None:
+        """Bring the graph back to what its stage promises. It was sound before, so a fault is the pass's."""
+        is_plugins = any(step is offer for offer in self._registry.passes)
+        try:
+            if is_plugins:
+                check_graph(model.graph)
+            if step.stage == "source":
+                infer_facts(model.graph, context.ops)
+            elif is_plugins and not self._backend.lowers:
+                simplify(model.graph, context.ops)
+            else:
+                entry.run(model, context)
+        except InvalidModelError as error:
+            if not is_plugins:
+                raise
+            problem = f"its pass {step.name!r} left a faulty graph: {error}"
+            raise PluginError(f"plugin {self._registry.owner(step)!r}: {problem}") from error
+
+    def _write(self, model: Model, path: Path) -> Report:
+        nodes = total = 0
+        for node in model.graph.walk():
+            if node.is_constant and (tensor := node.outputs[0].fact.value):
+                total += tensor.nbytes
+            else:
+                nodes += 1
+        try:
+            files = self._write_files(model, path, total)
+        except GraphferryError:
+            if self._interruption:  # It came through the backend, but is the caller's own.
+                raise self._interruption from None
+            raise
+        log("info", f"wrote {', '.join(map(str, files[:2]))}")
+        return Report(
+            format=self._backend.name,
+            files=files,
+            nbytes=sum(file.stat().st_size for file in files),
+            nodes=nodes,
+            compressed=self._counts["compress-to-float16"],
+            kept_float32=self._counts.pop("keep-float32", 0),
+            warnings=tuple(self._warnings),
+            seconds=time.perf_counter() - self._started,
+            failed_plugins=tuple(name for name, plugin in self._registry.plugins.items() if plugin.failure),
+            rewrites=dict(self._counts),
+            notes=tuple(self._notes),
+        )
+
+    def _write_files(self, model: Model, path: Path, total: int) -> tuple[Path, ...]:
+        backend, registry, done = self._backend, self._registry, 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            self._progress("writing", min(done, total), total)
+
+        with Staging(model.source_files) as staging:
+            advance(0)
+            resolve = registry.resolve_constant
+            export = Export(path, self._backend_options, staging, resolve, advance, self._warn, self._note)
+            backend.write(model, export)
+            if path not in staging.paths:
+                problem = f"its backend {backend.name!r} did not write {path} through export.open"
+                raise PluginError(f"plugin {registry.owner(backend)!r}: {problem}")
+            advance(total)
+        return tuple(dict.fromkeys([path, *staging.paths]))
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        self._announce(Progress(stage, done, total))
+
+    def _announce(self, progress: Progress) -> None:
         """Call the progress callback, and remember what it raises."""
         if self._interruption:
             raise self._interruption
@@ -50,127 +173,11 @@ class Conversion:
             self._interruption = error
             raise
 
-    def run(self, source: object, path: Path) -> Report:
-        model = read_model(self._registry, source, {}, {}, self._backend)
-        self.prepare(model)
-        return self.write(model, path, values_for(self._backend, {}))
+    def _count(self, name: str) -> None:
+        self._counts[name] += 1
 
-    def prepare(self, model: Model, compress_to_fp16: bool = False) -> None:
-        """Rewrite the model into what the backend takes, or raise UnsupportedModelError."""
-        graph, backend = model.graph, self._backend
-        ops = self._registry.ops(backend.name)
-        if not graph.outputs:
-            raise InvalidModelError("the model has no outputs")
-        self.announce(Progress("lowering"))
-        separate_symbols(graph)
-        self._run_passes("source", model)
-        simplify(graph, ops)
-        resolve_control_flow(graph, ops, self._warn)
-        tie_weights(graph, ops)
-        self._run_passes("simplified", model)
-        if compress_to_fp16:
-            self._compress(model)
-        self._lower(model)
-        self._run_passes("lowered", model)
-
-    def write(self, model: Model, path: Path, options: Mapping[str, Any]) -> Report:
-        """Have the backend write a prepared model."""
-        nodes = done = total = 0
-        for node in model.graph.walk():
-            if node.is_constant and (tensor := node.outputs[0].fact.value):
-                total += tensor.nbytes
-            else:
-                nodes += 1
-
-        def advance(count: int) -> None:
-            nonlocal done
-            done += count
-            self.announce(Progress("writing", min(done, total), total))
-
-        try:
-            files = self._write(model, path, options, advance, total)
-        except GraphferryError:
-            if self._interruption:  # It came through the backend, but is the caller's own.
-                raise self._interruption from None
-            raise
-        log("info", f"wrote {', '.join(map(str, files[:2]))}")
-        return Report(
-            format=self._backend.name,
-            files=files,
-            nbytes=sum(file.stat().st_size for file in files),
-            nodes=nodes,
-            compressed=self._compressed,
-            kept_float32=self._kept,
-            warnings=tuple(self._warnings),
-            seconds=time.perf_counter() - self._started,
-            failed_plugins=tuple(name for name, plugin in self._registry.plugins.items() if plugin.failure),
-        )
-
-    def _write(
-        self, model: Model, path: Path, options: Mapping[str, Any], advance: Callable[[int], None], total: int
-    ) -> tuple[Path, ...]:
-        backend, registry = self._backend, self._registry
-        with Staging(model.source_files) as staging:
-            advance(0)
-            backend.write(
-                model, Export(path, options, staging, registry.resolve_constant, advance, self._warn)
-            )
-            if path not in staging.paths:
-                problem = f"its backend {backend.name!r} did not write {path} through export.open"
-                raise PluginError(f"plugin {registry.owner(backend)!r}: {problem}")
-            advance(total)
-        return tuple(dict.fromkeys([path, *staging.paths]))
-
-    def _compress(self, model: Model) -> None:
-        """Lowerings rearrange weights, so they go first, but only standard ops show what must be exact."""
-        from graphferry.passes._compression.float16 import compress
-        from graphferry.passes._compression.precision import mark_precise
-
-        mark_precise(model.graph)
-        self._lower(model)
-        ops = self._registry.ops(self._backend.name)
-        self._compressed, self._kept = compress(
-            model.graph, ops, lambda *at: self.announce(Progress("compressing", *at))
-        )
-
-    def _lower(self, model: Model) -> None:
-        if not self._backend.lowers:
-            prune(model.graph)
-            return
-        try:
-            warnings = lower(model.graph, self._backend.name, self._registry.ops(self._backend.name))
-        except UnsupportedModelError as error:
-            for failure in self._registry.warnings:  # The missing rule may have been that plugin's.
-                error.add_note(failure)
-            raise
-        for message in warnings:
-            self._warn(message)
-
-    def _run_passes(self, stage: str, model: Model) -> None:
-        ops = self._registry.ops(self._backend.name)
-        passes = [
-            p for p in self._registry.passes if p.stage == stage and p.backend in (None, self._backend.name)
-        ]
-        if passes and stage == "source":
-            infer_facts(model.graph, ops)
-        for rewrite in passes:
-            if rewrite.run(model, PassContext(ops, self._warn)) is not False:
-                self._settle(model, rewrite)
-
-    def _settle(self, model: Model, rewrite: Pass) -> None:
-        """Bring the graph back to what the stage promises. It was sound before, so a fault is the pass's."""
-        ops = self._registry.ops(self._backend.name)
-        try:
-            check_graph(model.graph)
-            if rewrite.stage == "source":
-                infer_facts(model.graph, ops)
-            elif rewrite.stage == "lowered" and self._backend.lowers:
-                self._lower(model)
-            else:
-                simplify(model.graph, ops)
-        except InvalidModelError as error:
-            problem = f"its pass {rewrite.name!r} left a faulty graph: {error}"
-            raise PluginError(f"plugin {self._registry.owner(rewrite)!r}: {problem}") from error
+    def _note(self, message: str) -> None:
+        self._notes[message] = None
 
     def _warn(self, message: str) -> None:
         if message not in self._warnings:

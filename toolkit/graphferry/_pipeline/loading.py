@@ -1,7 +1,7 @@
 """Reads a source with the frontend that fits it, and names the cause when a file is no model at all."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported, Unsup
 from graphferry.graph import Model
 from graphferry.opset import infer_facts
 from graphferry.passes._shaping import Shaping, shape_model
-from graphferry.plugin import Backend, Frontend
+from graphferry.plugin import Backend, Frontend, Pass
 
 
 def load_model(registry: Registry, source: object, options: Mapping[str, object], shaping: Shaping) -> Model:
@@ -30,11 +30,12 @@ def read_model(
     options: Mapping[str, object],
     shaping: Shaping,
     backend: Backend | None = None,
+    passes: Sequence[Pass] = (),
 ) -> Model:
-    """Read and shape a model. Each option must be the frontend's, or be taken on the way to `backend`."""
+    """Read and shape a model. Each option must be the frontend's, the backend's or a pass's."""
     if unknown := shaping.keys() - Shaping.__annotations__.keys():
         raise UsageError(f"unknown argument {min(unknown)!r}")
-    formats = [backend] if backend else []
+    formats: list[Backend | Pass] = [backend, *passes] if backend else []
     if isinstance(source, Model):
         check_names(options, formats)
         model = checked_copy(source)
@@ -49,7 +50,7 @@ def read_model(
         if isinstance(source, Path):
             model.source_files.append(source.absolute())
     with naming(source):
-        shape_model(model, shaping, registry.ops(backend.name if backend else None))
+        shape_model(model, shaping, registry.ops(backend.dialect if backend else None))
     return model
 
 

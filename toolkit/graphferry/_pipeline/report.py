@@ -1,6 +1,6 @@
 """What a conversion tells its caller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,3 +33,7 @@ class Report:
     seconds: float
     failed_plugins: tuple[str, ...] = ()
     """The installed plugins that failed, in whole or in one hook. `Toolkit.plugins` says why."""
+    rewrites: dict[str, int] = field(default_factory=dict, hash=False)
+    """How often each named rewrite or work-around was applied."""
+    notes: tuple[str, ...] = ()
+    """What was assumed or chosen, and how to use the result."""

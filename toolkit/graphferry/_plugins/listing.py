@@ -41,6 +41,7 @@ class PluginInfo:
     passes: tuple[str, ...]
     runners: tuple[str, ...]
     resolves_constants: bool
+    pass_options: tuple[Option, ...] = ()
 
 
 def list_plugins(registry: Registry) -> list[PluginInfo]:
@@ -62,6 +63,7 @@ def _describe(registry: Registry, plugin: Plugin) -> PluginInfo:
         ops=_ops(registry.offers(OpRules).get(name, ())),
         lowerings={backend: ops for backend, ops in lowerings.items() if ops},
         passes=tuple(rewrite.name for rewrite in registry.offers(Pass).get(name, ())),
+        pass_options=tuple(o for rewrite in registry.offers(Pass).get(name, ()) for o in rewrite.options),
         runners=tuple(runner.format for runner in registry.offers(Runner).get(name, ())),
         resolves_constants=any(resolver.plugin_name == name for resolver in registry.resolvers),
         status="off" if plugin.off else "failed" if plugin.failure else "loaded",  # After the hooks have run.

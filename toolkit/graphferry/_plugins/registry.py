@@ -207,4 +207,9 @@ def _guard(item: Any, plugin: str) -> Any:
     if isinstance(item, OpRules | Lowerings):
         return item
     place = f"its {type(item).__name__.lower()} {item.format if isinstance(item, Runner) else item.name!r}"
-    return replace(item, **{key: guarded(f, plugin, place) for key, f in vars(item).items() if callable(f)})
+    return replace(
+        item,
+        **{
+            key: guarded(f, plugin, place) for key, f in vars(item).items() if callable(f) and key != "target"
+        },
+    )

@@ -69,7 +69,7 @@ def _stand_in(registry: Registry, path: Path, format: str, model: Model, stem: P
     for backend in registry.backends:
         if runner := _runner(registry, backend.name):
             written = Path(f"{stem}{''.join(backend.suffixes[:1])}")
-            Conversion(registry, backend).run(model, written)
+            Conversion(registry, backend).run(model, written, {})
             device = "Ascend" if format == "ge" else f"a runtime for {format} files"
             note = f"{path} was read back and run in the {backend.name} format: this is not a run on {device}"
             return Subject(path, written, runner, note=note)

@@ -1,7 +1,7 @@
 """graphferry convert"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,16 @@ from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
 
 _WARNINGS_SHOWN = 10
+# Each of these flags is short for -O NAME=VALUE.
+_OPTION_FLAGS = {
+    "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults. By default, those of all."),
+}
+
+
+def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
+    for name, (metavar, help) in reversed(_OPTION_FLAGS.items()):
+        command = click.option(f"--{name.replace('_', '-')}", name, metavar=metavar, help=help)(command)
+    return command
 
 
 @click.command("convert")
@@ -22,7 +32,11 @@ _WARNINGS_SHOWN = 10
 @click.option("--to", metavar="NAME", help="The format to write, if the suffix does not say.")
 @click.option("--fp16", is_flag=True, help="Store float32 weights as float16 where that is safe.")
 @click.option("--verify", is_flag=True, help="Then run both models, as the verify command does.")
-@click.option("-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format.")
+@click.option(
+    "-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format or pass."
+)
+@click.option("--dump-after", metavar="PASS", multiple=True, help="Print the graph after a pass.")
+@click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites that were applied.")
 @click.option("--output_model", metavar="PATH", help="DESTINATION, as ovc spells it.")
 @click.option(
     "--compress_to_fp16",
@@ -32,6 +46,7 @@ _WARNINGS_SHOWN = 10
     default=False,
     help="--fp16, as ovc spells it.",
 )
+@_with_option_flags
 @with_toolkit
 @with_shaping
 def command(
@@ -42,9 +57,12 @@ def command(
     fp16: bool,
     verify: bool,
     options: tuple[str, ...],
+    dump_after: tuple[str, ...],
+    verbose: bool,
     output_model: str | None,
     compress_to_fp16: bool,
     shaping: Shaping,
+    **flags: str | None,
 ) -> None:
     """Convert SOURCE. The format follows the suffix of DESTINATION: .xml for OpenVINO, .air for Ascend.
 
@@ -56,16 +74,29 @@ def command(
     settings = {
         name: value if found else "true" for name, found, value in (o.partition("=") for o in options)
     }
+    settings |= {name: value for name, value in flags.items() if value is not None}
+    dumps = dict.fromkeys(dump_after, lambda graph: click.echo(printable(str(graph))))
     compress = fp16 or compress_to_fp16
     with _progress_bar() as progress:
         report = toolkit.convert(
-            source, path, to=to, compress_to_fp16=compress, options=settings, progress=progress, **shaping
+            source,
+            path,
+            to=to,
+            compress_to_fp16=compress,
+            options=settings,
+            progress=progress,
+            after_pass=dumps,
+            **shaping,
         )
     for warning in report.warnings[:_WARNINGS_SHOWN]:
         say(f"warning: {warning}")
     if len(report.warnings) > _WARNINGS_SHOWN:
         say(f"warning: and {len(report.warnings) - _WARNINGS_SHOWN} more")
     click.echo(printable(_summary(report, compress)))
+    for note in report.notes:
+        click.echo(printable(note))
+    for name, count in report.rewrites.items() if verbose else ():
+        click.echo(printable(f"{count:7,} {name}"))
     if verify:
         from graphferry.cli._verify import conclude
 

@@ -9,7 +9,7 @@ import click
 from graphferry import Toolkit
 from graphferry._plugins.listing import FormatInfo, PluginInfo
 from graphferry.cli._common import printable, with_toolkit
-from graphferry.plugin import API_VERSION
+from graphferry.plugin import API_VERSION, Option
 
 _OPS_NAMED = 6
 
@@ -44,6 +44,7 @@ def _details(plugin: PluginInfo) -> Iterator[str]:
         yield f"lowers {_some(ops)} for {target}"
     if plugin.passes:
         yield f"adds the passes {', '.join(plugin.passes)}"
+        yield from _options(plugin.pass_options)
     if plugin.runners:
         yield f"runs {', '.join(plugin.runners)}"
     if plugin.resolves_constants:
@@ -52,7 +53,11 @@ def _details(plugin: PluginInfo) -> Iterator[str]:
 
 def _format(verb: str, format: FormatInfo) -> Iterator[str]:
     yield f"{verb} {format.name} ({' '.join(format.suffixes)})"
-    for option in format.options:
+    yield from _options(format.options)
+
+
+def _options(options: Sequence[Option]) -> Iterator[str]:
+    for option in options:
         default = str(option.default).lower() if isinstance(option.default, bool) else option.default
         yield f"  -O {option.name}={default}  {option.help}"
 

@@ -15,6 +15,7 @@ from typing import Any, final
 from graphferry.errors import InvalidModelError, Unknown, UsageError
 from graphferry.graph._dim import Shape
 from graphferry.graph._fact import Fact
+from graphferry.graph._printing import graph_text
 from graphferry.graph._tensor import Tensor
 from graphferry.graph._types import Array, ElementType
 
@@ -233,6 +234,10 @@ class Graph:
         self._count += 1
         return node
 
+    def after(self, node: Node) -> Node | None:
+        """The node that follows one, if any does."""
+        return None if node._next is self._sink else node._next
+
     def remove(self, node: Node) -> None:
         """Take out a node whose outputs are unused."""
         for value in node.outputs:
@@ -248,6 +253,9 @@ class Graph:
 
     def __bool__(self) -> bool:
         return True
+
+    def __str__(self) -> str:
+        return graph_text(self)
 
     def __iter__(self) -> Iterator[Node]:
         node = self._sink._next

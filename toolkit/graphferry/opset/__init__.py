@@ -12,6 +12,7 @@ from graphferry.opset._facts.shapes import (
     size_of,
     unknown_shape,
 )
+from graphferry.opset._forms import known_elements, merge_heads, pad_then_crop, reachable_limit, split_heads
 from graphferry.opset._rule_sets import Lowerings, OpRules, OpSet
 from graphferry.opset._signatures import OPSET, standard_ops
 from graphferry.opset._target import Target
@@ -27,11 +28,16 @@ __all__ = [
     "broadcast",
     "infer_facts",
     "known_dim",
+    "known_elements",
     "known_ints",
     "length_of",
+    "merge_heads",
     "normal_axes",
     "normal_axis",
+    "pad_then_crop",
+    "reachable_limit",
     "size_of",
+    "split_heads",
     "standard_ops",
     "unknown_shape",
 ]

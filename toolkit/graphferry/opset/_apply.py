@@ -26,7 +26,7 @@ def try_rule(
     except Unsupported as reason:
         if op:
             op.discard()
-        return reason
+        return reason.with_traceback(None)  # Its frames would keep the discarded nodes alive.
 
 
 def decompose(node: Node, ops: OpSet) -> list[Node] | None:

@@ -56,6 +56,7 @@ class Builder:
         self._node: Node | None = None
         self._created: list[Node] = []
         self._warnings: list[str] = []
+        self._counts: list[str] = []
         self._captured: dict[Value, Value] | None = None
         self._depth = 0
         self._trial = False

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset._builder import Builder, Emitter, Operand
 
@@ -21,8 +22,10 @@ class Target:
     `op` adds standard ops, which have full facts and are folded or lowered in their turn.
     """
 
-    def __init__(self, op: Builder, backend: str) -> None:
+    def __init__(self, op: Builder, backend: str, options: Mapping[str, Any] = {}) -> None:
         self.op = op
+        self.options = options
+        """A value for each option of the backend and of its passes."""
         self._backend = backend
 
     @property
@@ -58,6 +61,20 @@ class Target:
             else:
                 value.fact = Fact(out or (operands[0].fact.type if operands and operands[0] else None))
         return node.outputs
+
+    def decomposed(self) -> Sequence[Value | None]:
+        """Build the node by its op's decompositions, which passes over any further lowering."""
+        reasons = []
+        for rule in self.op._ops.find("decomposition", self.node.op) if self.op._ops else ():
+            try:
+                return self.op._apply(rule)
+            except Unsupported as reason:
+                reasons.append(str(reason))
+        raise Unsupported("; ".join(filter(None, reasons)))
+
+    def count(self, name: str) -> None:
+        """Count one use of a named rewrite for `Report.rewrites`, unless the rule then declines."""
+        self.op._counts.append(name)
 
     def scalar(self, value: float, *, like: Value) -> Value:
         """A constant with the type of another value."""

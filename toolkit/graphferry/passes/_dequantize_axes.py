@@ -6,46 +6,31 @@ A change is declined, and its op stays, if it would split a block or store the w
 """
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Graph, Layout, Node, Value
-from graphferry.opset import Builder, OpSet
+from graphferry.graph import Layout, Node, Value
+from graphferry.opset import Builder
 from graphferry.opset._folding.piecewise import RESHAPES
+from graphferry.opset._folding.policy import DEQUANTIZERS
+from graphferry.rewrite import Rewrites
+
+rewrites = Rewrites()
 
 _AXIS_CHANGES = RESHAPES - {"Identity"} | {"Transpose"}
 
 
-def absorb_axes(graph: Graph, ops: OpSet) -> None:
-    """Rewrite a graph whose facts are inferred. Folding and pruning must follow."""
-    for node in graph:
-        if node.op_type in _AXIS_CHANGES and not node.domain and not node.is_constant:
-            x = node.inputs[0]
-            if x and x.fact.stored and x.node and not x.node.is_constant and _has_one_use(x):
-                _absorb(node, x.node, x.fact.stored, ops)
-        elif node.attributes:
-            for subgraph in node.subgraphs:
-                absorb_axes(subgraph, ops)
-
-
-def _has_one_use(value: Value | None) -> bool:
-    return value is not None and len(value.consumers) == 1 and not value.is_output
-
-
-def _absorb(change: Node, dequantizer: Node, old: Layout, ops: OpSet) -> None:
-    rule, shape = _RULES.get(dequantizer.op), change.outputs[0].fact.static_shape
-    if rule is None or shape is None:
-        return
-    perm = None
-    if change.op_type == "Transpose":
-        perm = tuple(change.attributes.get("perm") or range(len(shape))[::-1])
+@rewrites.replaces(lambda p, x: p.call(_AXIS_CHANGES, p.bind(x, p.call(DEQUANTIZERS, ...)), ...))
+def move_axes_into_codes(op: Builder, x: Value) -> Value | None:
+    """Transpose(Dequantize(codes))  ->  Dequantize(Transpose(codes)), and likewise for reshapes."""
+    old, shape, perm = x.fact.stored, op.node.outputs[0].fact.static_shape, None
+    if old is None or shape is None or x.node is None or not _has_one_use(x):
+        return None
+    if op.node.op == "Transpose":
+        perm = tuple(op.node.attributes.get("perm") or range(len(shape))[::-1])
     new = old.reshaped(shape) if perm is None else old.transposed(perm)
-    if new is None:
-        return
-    op = Builder._replacing(change, ops)
-    try:
-        op.commit([rule(op, dequantizer, old, new, perm)], [dequantizer])
-    except Unsupported:
-        op.discard()
-    else:
-        op.graph.remove(dequantizer)
+    return new and (_linear if x.node.op == "DequantizeLinear" else _packed)(op, x.node, old, new, perm)
+
+
+def _has_one_use(value: Value) -> bool:
+    return len(value.consumers) == 1 and not value.is_output
 
 
 def _linear(op: Builder, node: Node, old: Layout, new: Layout, perm: tuple[int, ...] | None) -> Value:
@@ -80,6 +65,3 @@ def _packed(op: Builder, node: Node, old: Layout, new: Layout, perm: tuple[int, 
     if moved != sorted(moved) or new.block[-1:] != old.block[-1:]:
         raise Unsupported("the blocks would not stay whole and in order")
     return op.DequantizePacked(node.inputs[0], **{**node.attributes, "shape": new.shape})
-
-
-_RULES = {"DequantizeLinear": _linear, "DequantizePacked": _packed}

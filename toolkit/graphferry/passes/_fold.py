@@ -20,17 +20,18 @@ from graphferry.graph._tensor import Lazy
 from graphferry.opset import OpSet, infer_facts
 from graphferry.opset._facts.control import taken_branch
 from graphferry.opset._folding.lazy import DEFERRED, deferred_node
-from graphferry.passes._dequantize_axes import absorb_axes
+from graphferry.passes import _dequantize_axes, _uniform
 from graphferry.passes._prune import prune
-from graphferry.passes._uniform import bypass_uniform
+from graphferry.rewrite import Rewrites
+
+_REWRITES = Rewrites(_dequantize_axes.rewrites, _uniform.rewrites)
 
 
-def simplify(graph: Graph, ops: OpSet) -> None:
+def simplify(graph: Graph, ops: OpSet, count: Callable[[str], None] = lambda name: None) -> None:
     """Prune, infer facts and fold."""
     prune(graph)
     infer_facts(graph, ops)
-    absorb_axes(graph, ops)
-    bypass_uniform(graph)
+    _REWRITES._apply(graph, ops, count)
     fold(graph)
     prune(graph)
 

@@ -1,11 +1,15 @@
 """Rewrites a graph until it holds only constants and one backend's own ops."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
 from graphferry.graph import Fact, Graph, Node, Value
-from graphferry.opset import Builder, OpSet, Target
-from graphferry.opset._apply import infer_node
+from graphferry.opset import Builder, Target
+from graphferry.opset._apply import infer_node, try_rule
 from graphferry.opset._facts.inference import blame
 from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._rules import Rule
@@ -13,29 +17,31 @@ from graphferry.passes._deduplicate import deduplicate_constants
 from graphferry.passes._fold import fold_node, sink_constants
 from graphferry.passes._prune import prune
 
+if TYPE_CHECKING:
+    from graphferry.plugin import PassContext
+
 _NO_RULE = "no plugin lowers or decomposes this op"
 
 
-def lower(graph: Graph, backend: str, ops: OpSet) -> list[str]:
-    """Lower a simplified graph, and return the warnings. All refusals are raised together.
+def lower(graph: Graph, backend: str, target: Callable[[Builder], Target], context: PassContext) -> None:
+    """Lower a simplified graph. All refusals are raised together.
 
     Each node is offered to the backend's lowerings and then to the op's decompositions. The first
     that does not decline it wins, and the standard ops that it made are treated in the same way.
     """
-    lowering = _Lowering(backend, ops)
+    lowering = _Lowering(backend, target, context)
     lowering.run(graph)
     if lowering.refusals:
         raise UnsupportedModelError(backend, lowering.refusals)
     prune(graph)
     deduplicate_constants(graph)
-    return list(lowering.warnings)
 
 
 class _Lowering:
-    def __init__(self, backend: str, ops: OpSet) -> None:
-        self.backend, self.ops = backend, ops
+    def __init__(self, backend: str, target: Callable[[Builder], Target], context: PassContext) -> None:
+        self.backend, self.ops, self._target, self._context = backend, context.ops, target, context
         self.refusals: dict[Refusal, None] = {}
-        self.warnings: dict[str, None] = {}
+        self._rules: dict[str, tuple[Rule, ...]] = {}
         self._stale: set[Node] = set()  # More is known of their operands than when they were inferred.
 
     def run(self, graph: Graph, depth: int = 0) -> None:
@@ -65,34 +71,29 @@ class _Lowering:
         if (folded := fold_node(node)) is not None:
             return folded
         op, errors = node.op, []
-        for rule in self._rules_for(op):
+        if op not in self._rules:
+            self._rules[op] = self.ops.find("lowering", op) + self.ops.find("decomposition", op)
+        for rule in self._rules[op]:
             try:
-                builder = Builder._replacing(node, self.ops, depth)
-            except Unsupported as error:
-                errors.append(error)
-                break
-            try:
-                results = builder._apply(
-                    rule, Target(builder, self.backend) if rule.kind == "lowering" else None
-                )
-                for old, new in zip(node.outputs, results, strict=False):
-                    if new is not None:
-                        self._merge_facts(old, new)
-            except Unsupported as error:
-                builder.discard()
-                errors.append(error)
+                outcome = try_rule(node, self.ops, functools.partial(self._build, rule, source), depth=depth)
             except InvalidModelError as error:
                 raise blame(source if source.graph else node, error) from error
-            else:
-                for message in builder._warnings:
-                    self.warnings[f"{source}: {message}"] = None
-                return builder.commit(results)
+            if isinstance(outcome, list):
+                return outcome
+            errors.append(outcome)
         self._refuse(node, source, errors)
         return None
 
-    def _rules_for(self, op: str) -> Iterator[Rule]:
-        yield from self.ops.find("lowering", op)
-        yield from self.ops.find("decomposition", op)
+    def _build(self, rule: Rule, source: Node, op: Builder) -> Sequence[Value | None]:
+        results = op._apply(rule, self._target(op) if rule.kind == "lowering" else None)
+        for old, new in zip(op.node.outputs, results, strict=False):
+            if new is not None:
+                self._merge_facts(old, new)
+        for message in op._warnings:
+            self._context.warn(f"{source}: {message}")
+        for name in op._counts:
+            self._context.count(name)
+        return results
 
     def _merge_facts(self, old: Value, new: Value) -> None:
         """Give a result what was known of the output that it replaces, and the other way round."""

@@ -4,48 +4,56 @@ A language model's output layer is often its embedding table transposed: behind 
 second time. Both targets transpose an operand for free, so the product reads the table as it is.
 """
 
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from graphferry.graph import Graph, Node, Tensor, _boxes
+from graphferry.graph import Model, Tensor, Value, _boxes
 from graphferry.graph._tensor import PIECE_ELEMENTS
-from graphferry.opset import Builder, OpSet
+from graphferry.opset import Builder
 from graphferry.opset._folding.lazy import Computed, map_ahead
 from graphferry.passes._prune import prune
+from graphferry.rewrite import Rewrites
+
+if TYPE_CHECKING:
+    from graphferry.plugin import PassContext
 
 _TILE = 128
 _WORTHWHILE = 1 << 16  # Elements. Searching among smaller matrices would cost more than it saves.
 
 
-def tie_weights(graph: Graph, ops: OpSet) -> None:
-    """Rewrite MatMul(x, transposed table) as Gemm(x, table, transB=1), in a simplified graph."""
-    products: list[tuple[Node, Tensor]] = []
+def tie_weights(model: Model, context: PassContext) -> bool:
+    """Rewrite MatMul(x, transposed table) as Gemm(x, table, transB=1), where x may have any rank."""
     tables: dict[tuple[object, ...], dict[Tensor, None]] = {}
-    for node in graph.walk():
-        if node.op == "MatMul" and (weight := _matrix(node, 1)):
-            products.append((node, weight))
-        elif node.op == "Gather" and (table := _matrix(node, 0)):
+    is_worthwhile = False
+    for node in model.graph.walk():
+        if node.op_type == "Gather" and (table := _large_matrix(node.inputs[0])):
             tables.setdefault((table.type, table.shape[::-1]), {})[table] = None
-    originals = {
-        weight: _original(weight, list(tables.get((weight.type, weight.shape), ())))
-        for weight in dict.fromkeys(weight for _, weight in products)
-    }
-    for node, weight in products:
-        if original := originals[weight]:
-            op = Builder._replacing(node, ops)
-            product = op.Gemm(node.inputs[0], original, transB=1)
-            op.commit([product], [v.node for v in node.inputs[1:] if v and v.node])
-    if any(originals.values()):
-        prune(graph)
+        elif node.op_type == "MatMul" and _large_matrix(node.inputs[-1]):
+            is_worthwhile = True
+    rewrites = Rewrites()
+
+    @functools.cache
+    def original(weight: Tensor) -> Tensor | None:
+        return _original(weight, list(tables.get((weight.type, weight.shape), ())))
+
+    @rewrites.replaces(lambda p, x, weight: p.MatMul(x, weight))
+    def read_weights_transposed(op: Builder, x: Value, weight: Value) -> Value | None:
+        table = (tensor := _large_matrix(weight)) and original(tensor)
+        return table and op.Gemm(x, table, transB=1)
+
+    if is_worthwhile and rewrites(model, context):
+        prune(model.graph)
+    return False  # The graph is still simplified.
 
 
-def _matrix(node: Node, operand: int) -> Tensor | None:
-    value = node.inputs[operand]
+def _large_matrix(value: Value | None) -> Tensor | None:
     tensor = value and value.fact.value
-    return (
-        tensor
-        if tensor and len(tensor.shape) == 2 and tensor.size >= _WORTHWHILE and tensor.type.is_float
-        else None
-    )
+    is_large = tensor and len(tensor.shape) == 2 and tensor.size >= _WORTHWHILE and tensor.type.is_float
+    return tensor if is_large else None
 
 
 def _original(weight: Tensor, tables: list[Tensor]) -> Tensor | None:

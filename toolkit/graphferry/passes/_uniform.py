@@ -1,29 +1,25 @@
 """Removes choices that a uniform operand has already made."""
 
-from graphferry.graph import Graph, Node, Value, replace_node
+from graphferry.graph import Value
+from graphferry.opset import Builder
+from graphferry.rewrite import Rewrites
+
+rewrites = Rewrites()
 
 
-def bypass_uniform(graph: Graph) -> None:
-    """Replace a Where whose condition is uniform, an And with all true and an Or with all false.
-
-    The operand that stands in must provably have the result's shape, so no broadcast is lost.
-    """
-    for node in graph:
-        if node.op_type in ("And", "Or", "Where") and not node.domain and not node.is_constant:
-            chosen, shape = _chosen(node), node.outputs[0].fact.shape
-            if chosen and shape is not None and chosen.fact.shape == shape:
-                replace_node(node, [chosen])
-        elif node.attributes:
-            for subgraph in node.subgraphs:
-                bypass_uniform(subgraph)
+@rewrites.replaces(lambda p, condition, then, otherwise: p.Where(condition, then, otherwise))
+def bypass_decided_where(op: Builder, condition: Value, then: Value, otherwise: Value) -> Value | None:
+    """Where(all true, a, b)  ->  a, and Where(all false, a, b)  ->  b."""
+    holds = condition.fact.uniform
+    return None if holds is None else _if_whole(op, then if holds else otherwise)
 
 
-def _chosen(node: Node) -> Value | None:
-    if node.op_type == "Where":
-        condition, then, otherwise = node.inputs
-        holds = condition and condition.fact.uniform
-        return None if holds is None else then if holds else otherwise
-    for neutral, other in node.inputs, node.inputs[::-1]:
-        if neutral and neutral.fact.uniform == (node.op_type == "And"):
-            return other
-    return None
+@rewrites.replaces(lambda p, x, other: p.call(["And", "Or"], x, other))
+def bypass_neutral_operand(op: Builder, x: Value, other: Value) -> Value | None:
+    """And(x, all true)  ->  x, and Or(x, all false)  ->  x."""
+    return _if_whole(op, x) if other.fact.uniform == (op.node.op == "And") else None
+
+
+def _if_whole(op: Builder, x: Value) -> Value | None:
+    """`x`, if it provably has the result's shape, so that no broadcast is lost."""
+    return x if x.fact.shape is not None and x.fact.shape == op.node.outputs[0].fact.shape else None

@@ -85,6 +85,33 @@ class Ge(Target):
         return x if not port.shared and x.type in port.types else self.op.cast(x, type)
 
 
+class GeTarget(Target):
+    """What any plugin's lowering is given: a Ge for the shipped ops, with a Target's rule for facts."""
+
+    def many(
+        self,
+        op_type: str,
+        outputs: Sequence[Fact | ElementType | None],
+        /,
+        *inputs: Operand,
+        **attributes: Any,
+    ) -> tuple[Value, ...]:
+        first = next((x.fact.type for x in inputs[:1] if isinstance(x, Value)), None)
+        if "prototype" in attributes or not first or not Prototype.find(op_type):
+            return super().many(op_type, outputs, *inputs, **attributes)
+        facts = [
+            out if isinstance(out, Fact) else Fact(out or self._type_of(op_type, first)) for out in outputs
+        ]
+        return Ge(self.op, "ge", self.options).many(op_type, facts, *inputs, **attributes)
+
+    @staticmethod
+    def _type_of(op_type: str, first: ElementType) -> ElementType:
+        """The type of the first operand, unless the op's result can have only one type."""
+        prototype = Prototype.find(op_type)
+        types = prototype.outputs[0].types if prototype and prototype.outputs else ()
+        return types[0] if len(types) == 1 else first
+
+
 class GeLowerings(Lowerings):
     """Lowerings that are handed a Ge."""
 
@@ -94,7 +121,7 @@ class GeLowerings(Lowerings):
         def adapt(function: _F) -> _F:
             @functools.wraps(function)
             def rule(target: Target, *inputs: Value | None, **attributes: Any) -> Any:
-                return function(Ge(target.op, "ge"), *inputs, **attributes)
+                return function(Ge(target.op, "ge", target.options), *inputs, **attributes)
 
             register(rule)
             return function

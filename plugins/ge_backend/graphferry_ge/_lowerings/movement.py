@@ -5,19 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Dim, ElementType, Expr, Fact, Tensor, Value, bounds
-from graphferry.opset import length_of, normal_axes, normal_axis, unknown_shape
+from graphferry.graph import ElementType, Expr, Fact, Tensor, Value, bounds
+from graphferry.opset import (
+    known_elements,
+    length_of,
+    normal_axes,
+    normal_axis,
+    pad_then_crop,
+    reachable_limit,
+    unknown_shape,
+)
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 from graphferry_ge.opdesc._descs import TYPE_CODES
 
 lowers = GeLowerings()
 
 _INT32, _INT64 = ElementType.INT32, ElementType.INT64
-
-
-def elements(vector: Value) -> Sequence[Dim] | None:
-    """The elements of a small integer operand, if they are known at least as symbols."""
-    return vector.ints() if vector.fact.dims is None else vector.fact.dims
 
 
 @lowers("Shape")
@@ -126,13 +129,7 @@ def range_(ge: Ge, start: Value, limit: Value, delta: Value) -> Value:
     """GE's Range is TensorFlow's, which fails where ONNX's is empty, so the limit is held at the start."""
     op = ge.op
     start, limit, delta = (op.Reshape(x, []) for x in (start, limit, delta))
-    first, last, step = (elements(x) if x.type.is_integer else None for x in (start, limit, delta))
-    if not (first and last and step and bounds((last[0] - first[0]) * step[0])[0] >= 0):
-        if (known := delta.array()) is not None:
-            limit = op.call("Max" if known > 0 else "Min", start, limit)
-        else:
-            limit = op.Where(op.Greater(delta, 0), op.Max(start, limit), op.Min(start, limit))
-    return ge.Range(start, limit, delta)
+    return ge.Range(start, reachable_limit(op, start, limit, delta), delta)
 
 
 @lowers("ConstantOfShape")
@@ -142,7 +139,7 @@ def constant_of_shape(ge: Ge, shape: Value, *, value: Tensor | None) -> Value:
 
 @lowers("Pad")
 def pad(ge: Ge, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value:
-    amounts = elements(pads)
+    amounts = known_elements(pads)
     if mode not in ("constant", "edge", "reflect"):
         raise Unsupported(f"PadV3 has no {mode=}")
     value = ge.op.Reshape(fill, []) if fill and mode == "constant" and fill.fact.shape != (0,) else None
@@ -151,22 +148,16 @@ def pad(ge: Ge, x: Value, pads: Value, fill: Value | None = None, *, mode: str) 
     if not amounts or any(bounds(amount)[0] < 0 for amount in amounts):
         if mode != "constant":
             raise Unsupported("PadV3 needs pads that are known not to crop")
-        return _pad_then_crop(ge, x, ge.op.cast(pads, _INT64), value)
+        grown = Fact(x.type, unknown_shape(x.rank))  # GE does not say what a negative pad does.
+        return pad_then_crop(
+            ge.op, x, pads, lambda more: ge.PadV3(x, more, value, paddings_contiguous=False, out=grown)
+        )
     room = (
         bounds(size - amount)[1] for amount, size in zip(amounts, x.shape * 2, strict=True) if amount != 0
     )
     if mode == "reflect" and min(room, default=1) < 1:
         raise Unsupported("PadV3 reflects only once")
     return ge.PadV3(x, pads, value, mode=mode, paddings_contiguous=False)
-
-
-def _pad_then_crop(ge: Ge, x: Value, pads: Value, value: Value | None) -> Value:
-    """GE does not say what a negative pad does."""
-    op, rank, grown = ge.op, x.rank, Fact(x.type, unknown_shape(x.rank))
-    padded = ge.PadV3(x, op.Max(pads, 0), value, paddings_contiguous=False, out=grown)
-    cuts = op.Min(pads, 0)
-    ends = op.Add(op.Shape(padded), op.Slice(cuts, [rank], [2 * rank]))
-    return op.Slice(padded, op.Neg(op.Slice(cuts, [0], [rank])), ends)
 
 
 @lowers("DepthToSpace")

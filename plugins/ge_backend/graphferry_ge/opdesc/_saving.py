@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from graphferry import Toolkit, hookimpl
+from graphferry import Toolkit
 from graphferry.errors import OutputError
-from graphferry.graph import ElementType, Fact, Graph, Model, Value, constant_node
-from graphferry.plugin import Backend, Export, OutputFile
+from graphferry.graph import ElementType, Value, constant_node
+from graphferry.plugin import Export, OutputFile
 from graphferry.postponed import ConstantData
 from graphferry_ge.opdesc._encoding import Gap, Part, Storage, encode, string_bytes
 from graphferry_ge.opdesc._graph import GeModel, OpDesc
@@ -31,21 +31,10 @@ def save(
     prototypes: Iterable[Prototype] = (),
 ) -> None:
     """Validate a model and write it. As with any conversion, the files appear together or not at all."""
-
-    def write_files(_: Model, export: Export) -> None:
-        validate(model.graph, prototypes)
+    validate(model.graph, prototypes)
+    with Toolkit().export(path, protected=model.source_files) as export:
         writer = Writer(model, export, lambda const: constant_node(get_weights(const)[0]).outputs[0])
         writer.write(external_weights=external_weights, text_dump=text_dump)
-
-    class Plugin:
-        @hookimpl
-        def graphferry_backends(self) -> list[Backend]:
-            return [Backend("opdesc", [], write_files, lowers=False)]
-
-    # Only a backend is given an Export, so this becomes one, for a stand-in that does nothing.
-    stand_in = Graph()
-    stand_in.set_outputs([stand_in.add_input("x", Fact(ElementType.FLOAT, ()))])
-    Toolkit([Plugin()]).save(Model(stand_in, source_files=list(model.source_files)), path, to="opdesc")
 
 
 class Writer:

@@ -1,9 +1,10 @@
 """How IR spells the geometry of a sliding window."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Value
+from graphferry.graph import Dim, Value
 
 Ints: TypeAlias = tuple[int, ...]
 _PADDINGS = {"NOTSET": "explicit", "VALID": "valid", "SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
@@ -33,3 +34,9 @@ def geometry(
         "pads_end": pads[count:],
         "auto_pad": _PADDINGS[auto_pad],
     }
+
+
+def padding_exceeds_window(pads: Ints, kernel: Sequence[Dim], dilations: Ints) -> bool:
+    """Whether a window can lie wholly in the padding."""
+    spans = [(size - 1) * step for size, step in zip(kernel, dilations, strict=True)]
+    return any(isinstance(span, int) and pad > span for pad, span in zip(pads, spans * 2, strict=True))

@@ -4,8 +4,7 @@ import math
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Value
-from graphferry.opset import Lowerings, Target, size_of
-from graphferry_ir._workarounds._walks import follows_product, with_fusion_barrier
+from graphferry.opset import Lowerings, Target
 
 lowers = Lowerings()
 
@@ -17,8 +16,6 @@ _PLAIN = {
 
 @lowers(*_PLAIN)
 def plain(ir: Target, x: Value) -> Value:
-    if not x.type.is_float:
-        raise Unsupported("the CPU device would round integers to float32")
     return ir.call(_PLAIN[ir.node.op_type], x)
 
 
@@ -56,8 +53,6 @@ def prelu(ir: Target, x: Value, slope: Value) -> Value:
     """IR matches a vector of slopes to the channel axis and ONNX to the last, so the ranks are made equal."""
     if not x.type.is_float or slope.rank > x.rank:
         raise Unsupported("PReLU takes floats, and a slope that broadcasts to them")
-    if x.rank > 3 and size_of(slope.shape) != 1 and follows_product(x):
-        x = with_fusion_barrier(ir, x)  # Fused into the product, its slopes would run along the wrong axis.
     return ir.PReLU(
         x, ir.op.Unsqueeze(slope, list(range(x.rank - slope.rank))) if slope.rank < x.rank else slope
     )

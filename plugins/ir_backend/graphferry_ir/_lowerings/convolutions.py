@@ -1,14 +1,11 @@
 """Convolutions. The bias is a separate Add, which the runtime fuses."""
 
-import operator
 from typing import Any
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
+from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._windows import Ints, geometry
-from graphferry_ir._workarounds._codes import codes_of, prevent_int8_propagation
-from graphferry_ir._workarounds._walks import is_scaled_like, with_fusion_barrier, zeros_around
 
 lowers = Lowerings()
 
@@ -31,28 +28,7 @@ def conv(
     kernel_shape: Ints | None,
     **window: Any,
 ) -> Value:
-    attributes = geometry(w, **window)
-    count, pads = len(attributes["strides"]), attributes["pads_begin"] + attributes["pads_end"]
-    if _padding_exceeds_window(pads, w, attributes["dilations"]):
-        x = with_fusion_barrier(ir, ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]))
-        attributes.update(pads_begin=(0,) * count, pads_end=(0,) * count)
-    if zeros := zeros_around(x):
-        merged = tuple(map(operator.add, pads, zeros))
-        if attributes["auto_pad"].startswith("same") or _padding_exceeds_window(
-            merged, w, attributes["dilations"]
-        ):
-            x = with_fusion_barrier(ir, x)  # Merged into automatic pads, the zeros would be lost.
-    if is_scaled_like(x, w.shape[2:]):
-        x = with_fusion_barrier(
-            ir, x
-        )  # The runtime would fold factors of the kernel's size into it, pads or not.
-    return _convolve(ir, "Convolution", x, w, b, group, **attributes)
-
-
-def _padding_exceeds_window(pads: Ints, w: Value, dilations: Ints) -> bool:
-    """Whether a window can lie wholly in the padding. The CPU device errs there in size or in value."""
-    spans = [(size - 1) * step for size, step in zip(w.shape[2:], dilations, strict=True)]
-    return any(isinstance(span, int) and pad > span for pad, span in zip(pads, spans * 2, strict=True))
+    return _convolve(ir, "Convolution", x, w, b, group, **geometry(w, **window))
 
 
 @lowers("ConvTranspose")
@@ -74,12 +50,6 @@ def conv_transpose(
         raise Unsupported("IR derives the pads of a transposed convolution in another way")
     if any(extra >= stride for extra, stride in zip(extras, attributes["strides"], strict=True)):
         raise Unsupported("output_padding must be less than the stride")
-    if zeros_around(x) and max(attributes["strides"]) > 1:
-        x = with_fusion_barrier(
-            ir, x
-        )  # The runtime would set these zeros against the pads, as if the stride were 1.
-    if any(codes.type is ElementType.UINT8 for codes in codes_of(w)):
-        x = prevent_int8_propagation(ir, x)  # The runtime would take the weights for signed ones.
     return _convolve(ir, "ConvolutionBackpropData", x, w, b, group, output_padding=extras, **attributes)
 
 

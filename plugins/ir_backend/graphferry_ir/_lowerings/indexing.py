@@ -9,12 +9,10 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
 from graphferry_ir._lowerings._text import refuse_strings
-from graphferry_ir._workarounds._walks import follows_slice, with_fusion_barrier
 
 lowers = Lowerings()
 
 _INT64 = ElementType.INT64
-_INEXACT = 2**24 + 1
 _REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
@@ -27,15 +25,7 @@ def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: s
     amounts = pads.ints() or pads.fact.dims
     if mode == "constant":
         value = ir.scalar(0, like=x) if fill is None or fill.fact.shape == (0,) else op.Reshape(fill, [])
-        if x.type.is_integer and x.type.bits >= 32 and abs((value.ints() or [_INEXACT])[0]) >= _INEXACT:
-            raise Unsupported("the runtime would round the fill to a float32")
-        if amounts and all(bounds(amount)[0] >= 0 for amount in amounts):
-            return ir.Pad(x, before, after, value, pad_mode=mode)
-        # The runtime dies when a negative pad is longer than its axis.
-        grown = ir.Pad(x, op.Max(before, 0), op.Max(after, 0), value, pad_mode=mode)
-        first = op.Max(op.Neg(op.cast(before, _INT64)), 0)
-        sizes = op.Add(op.Shape(x), op.cast(op.Add(before, after), _INT64))
-        return ir.Slice(grown, first, op.Add(first, sizes), [1] * rank)
+        return ir.Pad(x, before, after, value, pad_mode=mode)
     if mode not in ("edge", "reflect") or amounts is None:
         raise Unsupported(f"IR has no {mode=} for pads of any size")
     if not all(_fits(amount, size, mode) for amount, size in zip(amounts, x.shape * 2, strict=True)):
@@ -54,8 +44,7 @@ def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value
     for k in range(x.rank):
         if k != axis and x.shape[k] != indices.shape[k]:  # ONNX lets the indices be the smaller on any axis.
             x = ir.op.Gather(x, ir.op.Range(0, ir.op.dim(indices, k), 1), axis=k)
-    # The runtime would drop a Slice that starts at 0, and index the whole tensor.
-    return ir.GatherElements(with_fusion_barrier(ir, x) if follows_slice(x) else x, indices, axis=axis)
+    return ir.GatherElements(x, indices, axis=axis)
 
 
 @lowers("GatherND")

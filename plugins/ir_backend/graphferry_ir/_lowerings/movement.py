@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Expr, Fact, Value, bounds
-from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
+from graphferry.graph import ElementType, Fact, Value
+from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis, reachable_limit
 from graphferry_ir._lowerings._text import refuse_strings
-from graphferry_ir._workarounds._codes import prevent_int8_propagation
-from graphferry_ir._workarounds._walks import with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -84,35 +82,17 @@ def slice_(
 
 @lowers("Gather")
 def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
-    source, known = refuse_strings(x).node, indices.fact.value
-    is_free = x.fact.shape is not None and x.fact.static_shape is None
-    if source and source.op_type == "Unsqueeze" and known and known.shape and is_free and x.shape[axis] == 1:
-        x = with_fusion_barrier(ir, x)  # The runtime would drop both ops, as if the index were a scalar.
-    elif indices.fact.shape == ():
-        x = prevent_int8_propagation(
-            ir, x
-        )  # The runtime would leave the scales with the axis that is dropped.
+    refuse_strings(x)
     return ir.Gather(x, indices, axis if x.fact.shape is None else normal_axis(axis, x.rank), batch_dims=0)
 
 
 @lowers("Expand")
 def expand(ir: Target, x: Value, shape: Value) -> Value:
-    if x.fact.shape is not None and 0 in (sizes := shape.ints() or shape.fact.dims or ()):
-        # The runtime would keep an axis of size 1 that should become empty.
-        empty = [axis for axis in range(-min(x.rank, len(sizes)), 0) if sizes[axis] == 0]
-        x = ir.op.Slice(x, [0] * len(empty), [0] * len(empty), empty) if empty else x
     return ir.Broadcast(refuse_strings(x), shape, mode="bidirectional")
 
 
 @lowers("Tile")
 def tile(ir: Target, x: Value, repeats: Value) -> Value:
-    if repeats.fact.value is None and x.fact.shape is not None:
-        raise Unsupported("the CPU device leaves the result unwritten for some repeats given at run time")
-    if len(x.fact.shape or ()) > 3 and x.shape[1] == 1 and x.fact.static_shape is None:
-        # The CPU device would misplace the copies of a single channel.
-        op, (first, channels, *rest) = ir.op, known_ints(repeats)
-        plane = op.Unsqueeze(op.Tile(op.Squeeze(x, [1]), [first, *rest]), [1])
-        return op.Expand(plane, [1, channels, *[1] * len(rest)]) if channels != 1 else plane
     return ir.Tile(refuse_strings(x), repeats)
 
 
@@ -120,8 +100,6 @@ def tile(ir: Target, x: Value, repeats: Value) -> Value:
 def blocks(ir: Target, x: Value, *, blocksize: int, mode: str) -> Value:
     if mode not in _BLOCK_ORDERS:
         raise Unsupported(f"{mode=} is not supported")
-    if ir.node.op_type == "SpaceToDepth" and any(isinstance(dim, Expr) for dim in (x.fact.shape or ())[2:]):
-        raise Unsupported("the runtime gives a free side a huge bound, which later ops overflow")
     return ir.call(ir.node.op_type, refuse_strings(x), block_size=blocksize, mode=_BLOCK_ORDERS[mode])
 
 
@@ -131,14 +109,4 @@ def range_(ir: Target, start: Value, limit: Value, delta: Value) -> Value:
         raise Unsupported("the runtime would count in half precision")
     op = ir.op
     start, limit, delta = (op.Reshape(x, []) for x in (start, limit, delta))
-    if not _heads_for_limit(start, limit, delta):  # The runtime would count the distance all the same.
-        limit = op.Where(op.Greater(delta, 0), op.Max(limit, start), op.Min(limit, start))
-    return ir.Range(start, limit, delta, output_type=start.type)
-
-
-def _heads_for_limit(*operands: Value) -> bool:
-    known = [x.fact.dims or x.ints() for x in operands] if operands[0].type.is_integer else []
-    if not known or not all(known):
-        return False
-    start, limit, delta = (dims[0] for dims in known if dims)
-    return bounds((limit - start) * delta)[0] >= 0
+    return ir.Range(start, reachable_limit(op, start, limit, delta), delta, output_type=start.type)

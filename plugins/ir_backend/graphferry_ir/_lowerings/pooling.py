@@ -6,11 +6,8 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._windows import Ints, geometry
-from graphferry_ir._workarounds._walks import follows_convolution, with_fusion_barrier
 
 lowers = Lowerings()
-
-_STEADY = frozenset({"AveragePool", "Conv", "QuantizeLinear", "Relu"})
 
 
 def _pool(x: Value, kernel_shape: Ints, ceil_mode: int, **window: Any) -> dict[str, Any]:
@@ -29,10 +26,7 @@ def max_pool(ir: Target, x: Value, *, storage_order: int, **window: Any) -> Valu
         attributes.update(version="opset8", index_element_type="i64", axis=0)
         return ir.many("MaxPool", outputs, x, **attributes)[0]
     del attributes["dilations"]
-    y = ir.MaxPool(x, **attributes)
-    # The CPU device would move the next activation into the convolution, even one that is not monotonic.
-    is_at_risk = any(user.op not in _STEADY for user in ir.node.outputs[0].consumers)
-    return with_fusion_barrier(ir, y) if is_at_risk and follows_convolution(x) else y
+    return ir.MaxPool(x, **attributes)
 
 
 @lowers("AveragePool")

@@ -1,15 +1,12 @@
 """Quantization in the form from which the runtime makes int8 kernels."""
 
-import math
 from collections import deque
 
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Node, Value
+from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset import Lowerings, Target, normal_axis
-from graphferry_ir._workarounds._codes import fake_quantize_would_move
-from graphferry_ir._workarounds._walks import with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -37,12 +34,12 @@ def quantize(
     low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
     shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
     limits = [((end - zeros.astype(float)) * steps.astype(float)).reshape(shape) for end in (low, high)]
-    x = with_fusion_barrier(ir, x) if fake_quantize_would_move(x) else x
     levels = ir.FakeQuantize(
         ir.op.cast(x, ElementType.FLOAT),
         *(ir.op.constant(limit, ElementType.FLOAT) for limit in (*limits, low, high)),
         levels=256,
         auto_broadcast="numpy",
+        out=Fact(ElementType.FLOAT, x.fact.shape),
     )
     return ir.Convert(levels, destination_type=result.type)
 
@@ -75,32 +72,3 @@ def dequantize(
         raise Unsupported
     codes, zeros = (v and ir.op.decompress(v, ElementType.INT32) for v in (x, zero_point))
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
-
-
-@lowers("Round")
-def round_quotient(ir: Target, quotient: Value) -> Value:
-    """The runtime turns Divide into a product with the reciprocal, which can move a quotient off a tie.
-
-    FloorMod really divides. It finds the multiples of half the divisor on either side of the dividend;
-    their mean is a tie just when the quotient is one, and otherwise rounds as the quotient does.
-    """
-    op, division = ir.op, quotient.node
-    if not division or division.op != "ir.Divide" or quotient.type is not ElementType.FLOAT:
-        raise Unsupported
-    x, scale = division.inputs
-    assert x is not None
-    if scale and scale.fact.uniform and math.frexp(scale.fact.uniform)[0] == 0.5:
-        raise Unsupported  # A power of two has an exact reciprocal.
-    x = with_fusion_barrier(
-        ir, x
-    )  # Beside int8 kernels, the runtime would tear this arithmetic apart and give zeros.
-    quotient = op.Div(x, scale)
-
-    def rounded(y: Value) -> Value:
-        return ir.Round(y, mode="half_to_even", out=quotient.fact)
-
-    half = op.Mul(scale, 0.5)
-    below, above = (ir.FloorMod(y, half, auto_broadcast="numpy", out=quotient.fact) for y in (x, op.Neg(x)))
-    mean = op.Mul(rounded(op.Div(op.Add(op.Sub(x, below), op.Add(x, above)), half)), 0.25)
-    is_finite = op.Less(op.Abs(op.Sub(mean, quotient)), 0.5)
-    return rounded(op.Where(is_finite, mean, quotient))

@@ -5,7 +5,7 @@ from lxml import etree
 from graphferry.formats import UniqueNames
 from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value
 from graphferry.plugin import Export
-from graphferry_ir._workarounds._walks import barrier_op
+from graphferry_ir._workarounds._workaround import barrier_op
 from graphferry_ir._write.names import tensor_name, xml_text
 
 
@@ -36,8 +36,8 @@ def _copy(graph: Graph, value: Value, name: str) -> Value:
         copy = Node("StringTensorPack", parts.outputs, domain="ir", name=name)
     elif _is_dynamic_input(value) and value.type.bits >= (16 if value.type.is_float else 8):
         # The CPU device would drop a Convert, and then return stale memory once the input changes size.
-        fence = barrier_op(value.type)
-        copy = Node(fence, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
+        op_type = barrier_op(value.type)
+        copy = Node(op_type, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
     else:
         copy = Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)
     copy.outputs[0].fact = value.fact.without_value()

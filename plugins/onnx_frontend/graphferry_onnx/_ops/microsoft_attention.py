@@ -5,8 +5,8 @@ from typing import Any
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
-from graphferry.opset import Builder, OpRules, known_dim
-from graphferry_onnx._ops._heads import by_head, by_token, rotated
+from graphferry.opset import Builder, OpRules, known_dim, merge_heads, split_heads
+from graphferry_onnx._ops._heads import rotated
 from graphferry_onnx._ops._integers import matmul_to_float
 
 rules = OpRules()
@@ -63,7 +63,7 @@ def _attend(
     y, *presents = op.many(
         "Attention", 3, *operands, bias, *pasts, is_causal=unidirectional, scale=scale or None
     )
-    return [by_token(op, y), *presents]
+    return [merge_heads(op, y), *presents]
 
 
 def _self_attention(
@@ -82,7 +82,7 @@ def _self_attention(
 ) -> list[Value | None]:
     _refuse_unless_default(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     sizes = qkv_hidden_sizes or [known_dim(projected, 2) // 3] * 3
-    operands = [by_head(op, x, num_heads) for x in op.many("Split", 3, projected, sizes, axis=2)]
+    operands = [split_heads(op, x, num_heads) for x in op.many("Split", 3, projected, sizes, axis=2)]
     y, *presents = _attend(
         op, operands, [past and op.Gather(past, k) for k in (0, 1)], mask, bias, **settings
     )
@@ -151,7 +151,7 @@ def multi_head_attention(
         if bias and x.rank == 3:  # Keys and values that come by head have had theirs.
             start = op.Mul(op.dim(given[0], 2), k)
             x = op.Add(x, op.Slice(bias, [start], [op.Add(start, op.dim(x, 2))]))
-        operands.append(by_head(op, x, num_heads) if x.rank == 3 else x)
+        operands.append(split_heads(op, x, num_heads) if x.rank == 3 else x)
     return _attend(op, operands, [past_key, past_value], mask, score_bias, **settings)
 
 

@@ -4,8 +4,8 @@ import math
 
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Expr, Fact, Value
-from graphferry.opset import Builder, OpRules
-from graphferry_onnx._ops._heads import by_head, by_token, rotated
+from graphferry.opset import Builder, OpRules, merge_heads, split_heads
+from graphferry_onnx._ops._heads import rotated
 
 rules = OpRules()
 
@@ -61,11 +61,11 @@ def group_query_attention(
     if k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache:
         raise Unsupported("a cache that is quantized or slides is not supported")
     if key and value:
-        q = by_head(op, query, num_heads)
-        k, v = by_head(op, key, kv_num_heads), by_head(op, value, kv_num_heads)
+        q = split_heads(op, query, num_heads)
+        k, v = split_heads(op, key, kv_num_heads), split_heads(op, value, kv_num_heads)
     else:
         counts = [num_heads, kv_num_heads, kv_num_heads]
-        q, k, v = op.many("Split", 3, by_head(op, query, sum(counts)), counts, axis=1)
+        q, k, v = op.many("Split", 3, split_heads(op, query, sum(counts)), counts, axis=1)
     length, total = op.dim(q, 2), op.Reshape(op.cast(total, ElementType.INT64), [])
     last = op.Reshape(op.cast(last, ElementType.INT64), [-1, 1])
     starts = op.Max(op.Sub(op.Add(last, 1), length), 0)
@@ -86,7 +86,7 @@ def group_query_attention(
     bias = op.Where(visible, op.Slice(bias, [0], [total], [3]) if bias else op.constant(0, q.type), -math.inf)
     if sinks or smooth_softmax == 1:
         k, v, bias = _with_sinks(op, k, v, bias, sinks or op.constant([0], q.type))
-    return [by_token(op, op.Attention(q, k, v, bias, scale=scale or None, softcap=softcap)), *presents]
+    return [merge_heads(op, op.Attention(q, k, v, bias, scale=scale or None, softcap=softcap)), *presents]
 
 
 def _cached(op: Builder, past: Value | None, new: Value, rows: Value, total: Value) -> Value:

@@ -6,9 +6,9 @@ from typing import Any
 
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Graph, Node, Value
-from graphferry.opset import Builder, OpRules, known_dim, size_of
+from graphferry.opset import Builder, OpRules, known_dim, merge_heads, size_of, split_heads
 from graphferry.opset._facts.shapes import same_dim
-from graphferry.opset._standard._heads import merge_heads, repeat_heads, split_heads
+from graphferry.opset._standard._heads import repeat_heads
 
 rules = OpRules()
 

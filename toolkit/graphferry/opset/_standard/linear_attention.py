@@ -2,8 +2,8 @@
 
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Value, bounds
-from graphferry.opset import Builder, OpRules, known_dim
-from graphferry.opset._standard._heads import repeat_heads, split_heads
+from graphferry.opset import Builder, OpRules, known_dim, split_heads
+from graphferry.opset._standard._heads import repeat_heads
 
 rules = OpRules()
 

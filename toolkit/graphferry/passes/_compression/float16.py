@@ -4,8 +4,9 @@ Each becomes a postponed cast, which a second cast widens again at run time. To 
 read once, a piece at a time.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,18 +17,17 @@ from graphferry.opset._folding.lazy import map_ahead
 from graphferry.opset._folding.policy import SMALL
 from graphferry.passes._fold import fold_node
 
+if TYPE_CHECKING:
+    from graphferry.plugin import PassContext
+
 _COARSE = 2048.0  # Above this float16 skips whole numbers, and above 65504 it overflows.
 _NEGLIGIBLE = 0.05  # Small filters and biases cause most of the error, so up to this share they stay.
 _SMALLEST_NORMAL = 2.0**-14
+COMPRESSED, KEPT = "compress-to-float16", "keep-float32"
 
 
-class Compression(NamedTuple):
-    compressed: int
-    kept: int
-
-
-def compress(graph: Graph, ops: OpSet, advance: Callable[[int, int], object]) -> Compression:
-    """Compress what is not marked precise and survives the rounding. `advance` is told bytes done and due."""
+def compress(graph: Graph, context: PassContext) -> bool:
+    """Compress the constants that are not marked precise and survive the rounding."""
     floats = [node for node in graph.walk() if node.is_constant and node.outputs[0].type is ElementType.FLOAT]
     candidates = [
         (node, t) for node in floats if PRECISE not in node.rt_info and (t := node.outputs[0].fact.value)
@@ -38,13 +38,16 @@ def compress(graph: Graph, ops: OpSet, advance: Callable[[int, int], object]) ->
     verdicts, done, total = {}, 0, sum(tensor.nbytes for tensor in large)
     for tensor, verdict in zip(large, map_ahead(_survives, large), strict=True):
         verdicts[tensor] = verdict
-        advance(done := done + tensor.nbytes, total)
+        context.progress("compressing", done := done + tensor.nbytes, total)
     chosen = [
         node for node, t in candidates if (verdicts[t] if t in verdicts else _small_survives(t.numpy()))
     ]
     for node in chosen:
-        _narrow(node, ops)
-    return Compression(len(chosen), len(floats) - len(chosen))
+        _narrow(node, context.ops)
+        context.count(COMPRESSED)
+    for _ in floats[len(chosen) :]:
+        context.count(KEPT)
+    return bool(chosen)
 
 
 def _survives(tensor: Tensor) -> bool:

@@ -1,0 +1,99 @@
+"""A work-around: a named fault of the runtime, and the rules that avoid it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from graphferry.errors import Unsupported, UsageError
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Target
+
+Separator: TypeAlias = Callable[..., Iterable[Value]]
+_F = TypeVar("_F", bound=Callable[..., Any])
+_S = TypeVar("_S", bound=Separator)
+
+
+@dataclass(frozen=True, eq=False)
+class Workaround:
+    """Every work-around is on unless the options rule out all its devices, or skip it by name."""
+
+    name: str
+    fault: str
+    devices: tuple[str, ...] = ("CPU", "GPU", "NPU")
+    """Narrow this only on evidence: devices share most of their rewrites."""
+    only_on: str = ""
+    """The kind of machine that shows the fault, if not all do. The tests look for it only there."""
+    separators: list[tuple[str, Separator]] = field(default_factory=list, repr=False)
+
+    def is_on(self, options: Mapping[str, Any]) -> bool:
+        device = options.get("device")
+        return (not device or device in self.devices) and self.name not in _names(options)
+
+    def applies(self, ir: Target) -> bool:
+        """Whether it is on, for a lowering that cannot be split in two. That counts as a use."""
+        if is_on := self.is_on(ir.options):
+            ir.count(self.name)
+        return is_on
+
+    def separates(self, *op_types: str) -> Callable[[_S], _S]:
+        """Register `rule(result, *operands)` for IR's ops. It yields those that need a fusion barrier."""
+
+        def register(rule: _S) -> _S:
+            self.separators.extend((op_type, rule) for op_type in op_types)
+            return rule
+
+        return register
+
+    def lowering(self, function: _F) -> _F:
+        """Make a lowering part of this work-around. It may return None to decline."""
+
+        @functools.wraps(function)
+        def rule(ir: Target, *operands: Value | None, **attributes: Any) -> Any:
+            if not self.is_on(ir.options) or (results := function(ir, *operands, **attributes)) is None:
+                raise Unsupported
+            ir.count(self.name)
+            return results
+
+        return rule  # type: ignore[return-value]
+
+
+def barrier_op(type: ElementType) -> str:
+    """An op that makes x of (x, x), and that the device neither removes nor fuses into the layer before."""
+    return "Maximum" if type.is_float else "BitwiseOr" if type.is_integer else "LogicalOr"
+
+
+def with_fusion_barrier(ir: Target, x: Value) -> Value:
+    """The same values, behind a layer that no fusion crosses."""
+    return ir.call(barrier_op(x.type), x, x, auto_broadcast="numpy", out=x.fact)
+
+
+def workarounds(*packages: str) -> dict[str, Workaround]:
+    """Those that the modules of some subpackages define, by name. By default, all."""
+    found: dict[str, Workaround] = {}
+    for package in packages or ("fusions", "kernels"):
+        parent = importlib.import_module(f"{__package__}.{package}")
+        for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
+            members = vars(importlib.import_module(module.name)).values()
+            found |= {member.name: member for member in members if isinstance(member, Workaround)}
+    return found
+
+
+def check_skipped(options: Mapping[str, Any]) -> None:
+    """Refuse to skip a work-around that does not exist."""
+    if (names := _names(options)) and (unknown := names - workarounds().keys()):
+        raise UsageError(f"no work-around is named {min(unknown)!r}; docs/workarounds.md lists them")
+
+
+def _names(options: Mapping[str, Any]) -> frozenset[str]:
+    return _split(options.get("skip_workarounds", ""))
+
+
+@functools.lru_cache(maxsize=16)
+def _split(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\s,;]+", text.lower().replace("_", "-")))

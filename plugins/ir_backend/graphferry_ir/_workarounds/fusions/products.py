@@ -1,0 +1,93 @@
+"""Wrong fusions around matrix products."""
+
+from collections.abc import Iterator
+
+from graphferry.graph import Node, Value
+from graphferry.opset import size_of
+from graphferry_ir._workarounds._neighbours import (
+    CONVOLUTIONS,
+    FACTORS,
+    coming_from,
+    ir_ops,
+    meets_channels,
+    sources,
+)
+from graphferry_ir._workarounds._workaround import Workaround
+
+slopes = Workaround(
+    "prelu-fused-into-matmul",
+    "`PRelu` after a `MatMul` of rank 4 or more gets its slopes along the wrong axis.",
+)
+shared_scales = Workaround(
+    "scales-read-along-columns",
+    "Compressed weights whose columns share their scales have them read along the other axis.",
+)
+channel_axis = Workaround(
+    "channel-op-fused-into-matmul",
+    "A per-channel op after a dynamic linear layer of rank 4 or more is fused along the last axis.",
+)
+column_bias = Workaround(
+    "column-op-fused-into-matmul",
+    "A per-column constant after a `MatMul` of rank 5 or more, or of dynamic width, gives an empty result.",
+)
+
+_DEQUANTIZING = FACTORS | ir_ops("Add Convert Subtract Transpose")
+_DEQUANTIZED = coming_from(_DEQUANTIZING | {"ir.Reshape"}, _DEQUANTIZING)
+
+
+@slopes.separates("PReLU")
+def prelu_of_product(y: Value, x: Value, slope: Value) -> Iterator[Value]:
+    def keeps_rank(node: Node) -> bool:
+        return node.op not in CONVOLUTIONS and len(node.outputs[0].fact.shape or ()) == x.rank
+
+    is_at_risk = len(x.fact.shape or ()) > 3 and size_of(slope.shape) != 1
+    if is_at_risk and coming_from(["ir.MatMul"], keeps_rank).match(x):
+        yield x
+
+
+@shared_scales.separates("MatMul")
+def weights_scaled_by_row(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    if y.node and _columns_share_scales(b, is_transposed=bool(y.node.attributes.get("transpose_b"))):
+        yield b
+
+
+@channel_axis.separates("MatMul")
+def dynamic_linear_layer(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    is_dynamic = len(a.fact.shape or ()) > 3 and a.fact.static_shape is None and a.shape[1] != 1
+    if is_dynamic and len(b.fact.static_shape or ()) == 2 and y.fact.shape and meets_channels(y):
+        yield y
+
+
+@column_bias.separates("MatMul")
+def product_before_column_op(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    shape = y.fact.shape or (1,)
+    is_batched = len(shape) > 4 and len(b.fact.static_shape or ()) != 2
+    if (is_batched or not isinstance(shape[-1], int)) and y.type.is_float and meets_channels(y, axis=-1):
+        yield y
+
+
+def _columns_share_scales(weights: Value, *, is_transposed: bool) -> bool:
+    """Whether a matrix is dequantized with scales that its columns share, one by one or in blocks.
+
+    The device knows only scales that each column has for itself.
+    """
+    shape = weights.fact.static_shape
+    if weights.fact.value or not shape or len(shape) != 2 or min(shape) == 1:
+        return False
+    rows, columns = shape[::-1] if is_transposed else shape
+    for node in sources(_DEQUANTIZED, weights):
+        shapes = {operand.fact.shape for operand in node.inputs if operand}
+        one_for_each_row = {(rows,), (1, rows)} if is_transposed else {(rows, 1)}
+        if node.op_type == "Transpose":
+            is_transposed = not is_transposed
+        elif node.op in _DEQUANTIZING and shapes & one_for_each_row:
+            return True
+        elif blocks := _blocks_joined_by(node):
+            return blocks[0 if is_transposed else -1] != columns
+    return False
+
+
+def _blocks_joined_by(node: Node) -> tuple[int, ...] | None:
+    """The three dims of a matrix in blocks, if this is the Reshape that joins them."""
+    blocks = node.inputs[0].fact.static_shape if node.op_type == "Reshape" and node.inputs[0] else None
+    return blocks if blocks and len(blocks) == 3 else None

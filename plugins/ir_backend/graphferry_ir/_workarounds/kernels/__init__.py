@@ -1,0 +1,1 @@
+"""Ops that a device would compute wrongly, one module for each family. Each module has `lowers`."""

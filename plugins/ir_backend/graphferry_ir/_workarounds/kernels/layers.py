@@ -1,0 +1,53 @@
+"""Convolutions and matrix products of shapes that the CPU device gets wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.graph import Value
+from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._windows import padding_exceeds_window
+from graphferry_ir._workarounds._workaround import Workaround
+
+lowers = Lowerings()
+
+wide_padding = Workaround("window-inside-padding", "Pads as wide as the kernel give wrong sizes or values.")
+empty_product = Workaround(
+    "empty-product-unwritten", "A product over an empty axis leaves its result unwritten."
+)
+stacked_weights = Workaround(
+    "rows-not-broadcast", "Dynamic rows are not broadcast against a stack of weights in a `MatMul`."
+)
+
+
+@lowers("Conv")
+@wide_padding.lowering
+def pad_apart(ir: Target, x: Value, w: Value, b: Value | None = None, **attributes: Any) -> Value | None:
+    """Pad first. The work-around for merged pads then keeps the two layers apart."""
+    pads, count = attributes.get("pads") or (), w.rank - 2
+    dilations = attributes.get("dilations") or (1,) * count
+    if attributes["auto_pad"] != "NOTSET" or len(pads) != 2 * count or len(dilations) != count:
+        return None
+    if not padding_exceeds_window(pads, w.shape[2:], dilations):
+        return None
+    padded = ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]])
+    return ir.op.Conv(padded, w, b, **attributes | {"pads": None})
+
+
+@lowers("Gemm", "MatMul")
+@empty_product.lowering
+def multiply_nothing(
+    ir: Target, a: Value, *others: Value | None, **attributes: Any
+) -> Sequence[Value | None] | None:
+    summed = (a.fact.shape or ())[-1 if ir.node.op == "MatMul" else 0 :]
+    return ir.decomposed() if 0 in summed else None
+
+
+@lowers("MatMul")
+@stacked_weights.lowering
+def expand_rows(ir: Target, a: Value, b: Value) -> Value | None:
+    rows, stack = a.fact.shape, b.fact.static_shape
+    if not rows or not stack or len(stack) != 3 or len(rows) not in (2, 3) or a.fact.static_shape:
+        return None
+    if stack[0] < 2 or rows[:-2] == stack[:1] or rows[-1] == 0:
+        return None
+    return ir.MatMul(ir.op.Expand(a, [stack[0], 1, 1]), b, transpose_a=False, transpose_b=False)

@@ -1,0 +1,91 @@
+"""Ops that repeat, pad or reorder elements, in forms that the CPU device gets wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.graph import Expr, Value, bounds
+from graphferry.opset import Lowerings, Target, known_elements, pad_then_crop
+from graphferry_ir._lowerings._text import refuse_strings
+from graphferry_ir._lowerings.indexing import pad
+from graphferry_ir._workarounds._workaround import Workaround
+
+lowers = Lowerings()
+
+kept_axis = Workaround(
+    "expand-keeps-empty-axis", "`Expand` keeps an axis of size 1 that should become empty."
+)
+dynamic_repeats = Workaround(
+    "tile-unwritten", "`Tile` leaves its result unwritten for some run-time repeats."
+)
+single_channel = Workaround("tile-misplaces-channel", "`Tile` misplaces the copies of one dynamic channel.")
+huge_bound = Workaround(
+    "space-to-depth-bound", "`SpaceToDepth` gives a dynamic side a huge bound, which later ops overflow."
+)
+rounded_fill = Workaround("pad-rounds-fill", "`Pad` rounds an integer fill to float32.")
+negative_pad = Workaround(
+    "pad-crops-too-far", "A negative pad that is longer than its axis crashes the process."
+)
+
+_INEXACT = 2**24 + 1
+
+
+@lowers("Expand")
+@kept_axis.lowering
+def expand_to_nothing(ir: Target, x: Value, shape: Value) -> Value | None:
+    if x.fact.shape is None or not x.type.bits or 0 not in (sizes := known_elements(shape) or ()):
+        return None
+    empty = [axis for axis in range(-min(x.rank, len(sizes)), 0) if sizes[axis] == 0]
+    x = ir.op.Slice(x, [0] * len(empty), [0] * len(empty), empty) if empty else x
+    return ir.Broadcast(x, shape, mode="bidirectional")
+
+
+@lowers("Tile")
+@dynamic_repeats.lowering
+def tile_dynamically(ir: Target, x: Value, repeats: Value) -> Sequence[Value | None] | None:
+    return (
+        ir.decomposed() if repeats.fact.value is None and refuse_strings(x).fact.shape is not None else None
+    )
+
+
+@lowers("Tile")
+@single_channel.lowering
+def tile_plane(ir: Target, x: Value, repeats: Value) -> Value | None:
+    if (
+        len(x.fact.shape or ()) < 4
+        or x.shape[1] != 1
+        or x.fact.static_shape
+        or not (counts := repeats.ints())
+    ):
+        return None
+    op, (first, channels, *rest) = ir.op, counts
+    plane = op.Unsqueeze(op.Tile(op.Squeeze(x, [1]), [first, *rest]), [1])
+    return op.Expand(plane, [1, channels, *[1] * len(rest)]) if channels != 1 else plane
+
+
+@lowers("SpaceToDepth")
+@huge_bound.lowering
+def dynamic_blocks(ir: Target, x: Value, **attributes: Any) -> Sequence[Value | None] | None:
+    return ir.decomposed() if any(isinstance(dim, Expr) for dim in (x.fact.shape or ())[2:]) else None
+
+
+@lowers("Pad")
+@negative_pad.lowering
+def crop_apart(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value | None:
+    amounts = known_elements(pads)
+    if (
+        mode != "constant"
+        or not refuse_strings(x).rank
+        or (amounts and min(bounds(a)[0] for a in amounts) >= 0)
+    ):
+        return None
+    return pad_then_crop(ir.op, x, pads, lambda growth: pad(ir, x, growth, fill, mode=mode))
+
+
+@lowers("Pad")
+@rounded_fill.lowering
+def fill_exactly(
+    ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str
+) -> Sequence[Value | None] | None:
+    if mode != "constant" or not fill or fill.fact.shape == (0,) or not x.type.is_integer or x.type.bits < 32:
+        return None
+    return ir.decomposed() if x.rank and abs((fill.ints() or [_INEXACT])[0]) >= _INEXACT else None

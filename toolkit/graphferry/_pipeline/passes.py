@@ -1,0 +1,74 @@
+"""The list of passes, in the order in which they run.
+
+A pass that most conversions skip imports its code only when it runs.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from graphferry.graph import Model
+from graphferry.opset import Builder, Target
+from graphferry.passes._control_flow import resolve_control_flow
+from graphferry.passes._fold import separate_symbols, simplify
+from graphferry.passes._lower import lower
+from graphferry.passes._prune import prune
+from graphferry.passes._tie_weights import tie_weights
+from graphferry.plugin import Backend, Option, Pass, PassContext
+
+ENTRIES = {"source": "separate-symbols", "simplified": "simplify", "lowered": "lower"}
+"""The pass that brings a graph to each stage."""
+_WEIGHTS = Option("weights", "", "Store float32 weights in fewer bits.", choices=["fp16"])
+
+
+def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
+    """The toolkit's passes for a backend, with those of the plugins at their stages."""
+
+    def of_plugins(stage: str) -> list[Pass]:
+        return [p for p in plugins if p.stage == stage and p.backend in (None, backend.name, backend.dialect)]
+
+    def if_wanted(step: Pass) -> list[Pass]:
+        return [step] if step.name in backend.wants else []
+
+    return [
+        Pass(ENTRIES["source"], "source", lambda model, _: separate_symbols(model.graph)),
+        *of_plugins("source"),
+        Pass(ENTRIES["simplified"], "simplified", lambda model, c: simplify(model.graph, c.ops, c.count)),
+        *if_wanted(Pass("resolve-control-flow", "simplified", _resolve_control_flow)),
+        *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
+        *of_plugins("simplified"),
+        # Lowerings rearrange weights, so they come first, but only standard ops show what must be exact.
+        Pass("mark-precise", "simplified", _mark_precise, when=lambda options: options["weights"] == "fp16"),
+        Pass(ENTRIES["lowered"], "lowered", functools.partial(_lower, backend)),
+        Pass(
+            "compress-fp16", "lowered", _compress, options=[_WEIGHTS], when=lambda o: o["weights"] == "fp16"
+        ),
+        *of_plugins("lowered"),
+    ]
+
+
+def _resolve_control_flow(model: Model, context: PassContext) -> bool:
+    resolve_control_flow(model.graph, context.ops, context.warn)
+    return False  # It leaves the graph simplified.
+
+
+def _mark_precise(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._compression.precision import mark_precise
+
+    mark_precise(model.graph)
+    return False
+
+
+def _lower(backend: Backend, model: Model, context: PassContext) -> None:
+    def target(op: Builder) -> Target:
+        return backend.target(op, backend.dialect, context.options)
+
+    if backend.lowers:
+        lower(model.graph, backend.dialect, target, context)
+    else:
+        prune(model.graph)
+
+
+def _compress(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._compression.float16 import compress
+
+    return compress(model.graph, context)
