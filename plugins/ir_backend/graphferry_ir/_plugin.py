@@ -1,18 +1,23 @@
 """The entry point. It stays light: lxml and the lowerings are imported when IR is written."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphferry import Model, hookimpl
-from graphferry.opset import Lowerings
+from graphferry.opset import Builder, Lowerings, Target
 from graphferry.plugin import Backend, Export, Option, Pass, PassContext, Runner
 
 _OPTIONS = (
     Option("device", "", "Work round only this device's faults.", choices=["CPU", "GPU", "NPU"]),
+    Option("openvino", "", "The oldest release of OpenVINO that must run the file, such as 2023.3."),
     Option("skip_workarounds", "", "The names of work-arounds to leave out, between commas."),
 )
 
 
 @hookimpl
 def graphferry_backends() -> list[Backend]:
-    return [Backend("ir", [".xml"], _write, options=_OPTIONS, wants=["resolve-control-flow", "tie-weights"])]
+    wants = ["resolve-control-flow", "tie-weights"]
+    return [Backend("ir", [".xml"], _write, options=_OPTIONS, wants=wants, target=_target)]
 
 
 @hookimpl(trylast=True)
@@ -33,6 +38,14 @@ def graphferry_runners() -> list[Runner]:
     from graphferry_ir._runner import RUNNER
 
     return [RUNNER]
+
+
+def _target(op: Builder, dialect: str, options: Mapping[str, Any]) -> Target:
+    if not options.get("openvino"):
+        return Target(op, dialect, options)
+    from graphferry_ir._target import OlderTarget
+
+    return OlderTarget(op, dialect, options)
 
 
 def _insert_barriers(model: Model, context: PassContext) -> bool:

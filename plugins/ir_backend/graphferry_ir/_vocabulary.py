@@ -38,6 +38,9 @@ _OPSETS = {
 }
 VERSIONS = {op: f"opset{number}" for number, ops in _OPSETS.items() for op in ops.split()}
 
+KEEP_FLOAT32 = "keep_float32"
+"""The key of runtime info that marks a layer `precise`: devices then do not compute it in float16."""
+
 _FLOAT_MAX = 3.4028234663852886e38
 
 

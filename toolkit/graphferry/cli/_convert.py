@@ -17,6 +17,7 @@ _WARNINGS_SHOWN = 10
 # Each of these flags is short for -O NAME=VALUE.
 _OPTION_FLAGS = {
     "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults. By default, those of all."),
+    "openvino": ("RELEASE", "Write for OpenVINO 2022.3, 2023.3, 2024.6 or 2025.4, and those after it."),
 }
 
 

@@ -2,6 +2,7 @@
 
 from graphferry.graph import ElementType, Expr, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, normal_axis
+from graphferry_ir._releases import first_with_op, release_of
 
 lowers = Lowerings()
 
@@ -15,7 +16,8 @@ def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: in
     axis, k = normal_axis(axis, x.rank), ir.op.Reshape(k, [])
     length, count = x.shape[axis], ir.node.outputs[0].shape[axis]
     most = bounds(length)[1]
-    if count in (0, 1) or most * min(bounds(count)[1], most) <= _MAX_STABLE_WORK:
+    is_cheap = most * min(bounds(count)[1], most) <= _MAX_STABLE_WORK
+    if count in (0, 1) or (is_cheap and release_of(ir.options) >= first_with_op("TopK")):
         return _sort(ir, x, k, axis, largest, stable=True)
     values, indices = _sort(ir, x, k, axis, largest)
     if not ir.op.wants(1):

@@ -1,35 +1,44 @@
 """The pass that puts fusion barriers into a lowered graph."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from graphferry.graph import Model, Node, Value, copy_runtime_info, replace_value
 from graphferry.plugin import PassContext
-from graphferry_ir._workarounds._workaround import Separator, barrier_op, check_skipped, workarounds
+from graphferry_ir._workarounds._workaround import (
+    Separator,
+    Workaround,
+    barrier_op,
+    check_skipped,
+    workarounds,
+)
 
 
 def insert_barriers(model: Model, context: PassContext) -> bool:
     """Ask each work-around about each layer, producers first. The graph stays lowered."""
     check_skipped(context.options)
-    rules: dict[str, list[tuple[str, Separator]]] = {}
+    rules: dict[str, list[tuple[Workaround, Separator]]] = {}
     for workaround in workarounds("fusions").values():
         for op_type, rule in workaround.separators if workaround.is_on(context.options) else ():
-            rules.setdefault(op_type, []).append((workaround.name, rule))
+            rules.setdefault(op_type, []).append((workaround, rule))
     for node in model.graph.walk():
-        for name, rule in rules.get(node.op_type, ()):
+        for workaround, rule in rules.get(node.op_type, ()):
             for value in list(rule(node.outputs[0], *node.inputs)):
-                if _separate(node, value):
-                    context.count(name)
+                if workaround.is_due(node, context.options) and _separate(node, value, context.options):
+                    context.count(workaround.name)
     return False
 
 
-def _separate(node: Node, value: Value) -> bool:
+def _separate(node: Node, value: Value, options: Mapping[str, Any]) -> bool:
     """Put a barrier between a node and an operand, or behind its result, unless there is one."""
     assert node.graph is not None
     is_result = value.node is node
     neighbours = value.consumers if is_result else [value.node]
-    if not (is_result and value.is_output) and all(map(_is_barrier, neighbours)):
+    if not (is_result and value.is_output) and all(_is_barrier(other, options) for other in neighbours):
         return False
     attributes = {"auto_broadcast": "numpy"}
     barrier = Node(
-        barrier_op(value.type), [value, value], attributes, domain="ir", name=f"{node.name}/barrier"
+        barrier_op(value.type, options), [value, value], attributes, domain="ir", name=f"{node.name}/barrier"
     )
     separated = barrier.outputs[0]
     separated.fact = value.fact.without_value()
@@ -43,7 +52,7 @@ def _separate(node: Node, value: Value) -> bool:
     return True
 
 
-def _is_barrier(node: Node | None) -> bool:
+def _is_barrier(node: Node | None, options: Mapping[str, Any]) -> bool:
     if node is None or len(node.inputs) != 2 or (x := node.inputs[0]) is None:
         return False
-    return x is node.inputs[1] and node.op_type == barrier_op(x.type)
+    return x is node.inputs[1] and node.op_type == barrier_op(x.type, options)

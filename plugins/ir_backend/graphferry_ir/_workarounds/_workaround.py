@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from graphferry.errors import Unsupported, UsageError
-from graphferry.graph import ElementType, Value
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Target
+from graphferry_ir._releases import first_with_op, mark_fault, release_of
 
 Separator: TypeAlias = Callable[..., Iterable[Value]]
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ _S = TypeVar("_S", bound=Separator)
 
 @dataclass(frozen=True, eq=False)
 class Workaround:
-    """Every work-around is on unless the options rule out all its devices, or skip it by name."""
+    """It is on unless the options rule out all its devices or releases, or skip it by name."""
 
     name: str
     fault: str
@@ -29,15 +30,24 @@ class Workaround:
     """Narrow this only on evidence: devices share most of their rewrites."""
     only_on: str = ""
     """The kind of machine that shows the fault, if not all do. The tests look for it only there."""
+    fixed_in: str = ""
+    """The first tested release without the fault. A file for that one or later only records the need."""
     separators: list[tuple[str, Separator]] = field(default_factory=list, repr=False)
 
     def is_on(self, options: Mapping[str, Any]) -> bool:
         device = options.get("device")
         return (not device or device in self.devices) and self.name not in _names(options)
 
+    def is_due(self, node: Node, options: Mapping[str, Any]) -> bool:
+        """Whether the chosen release has the fault that a node would meet. If not, the node is marked."""
+        if not self.fixed_in or release_of(options) < self.fixed_in:
+            return True
+        mark_fault(node, self.fixed_in, self.name)
+        return False
+
     def applies(self, ir: Target) -> bool:
         """Whether it is on, for a lowering that cannot be split in two. That counts as a use."""
-        if is_on := self.is_on(ir.options):
+        if is_on := self.is_on(ir.options) and self.is_due(ir.node, ir.options):
             ir.count(self.name)
         return is_on
 
@@ -55,22 +65,24 @@ class Workaround:
 
         @functools.wraps(function)
         def rule(ir: Target, *operands: Value | None, **attributes: Any) -> Any:
-            if not self.is_on(ir.options) or (results := function(ir, *operands, **attributes)) is None:
+            results = function(ir, *operands, **attributes) if self.is_on(ir.options) else None
+            if results is None or not self.applies(ir):
                 raise Unsupported
-            ir.count(self.name)
             return results
 
         return rule  # type: ignore[return-value]
 
 
-def barrier_op(type: ElementType) -> str:
+def barrier_op(type: ElementType, options: Mapping[str, Any] = {}) -> str:
     """An op that makes x of (x, x), and that the device neither removes nor fuses into the layer before."""
-    return "Maximum" if type.is_float else "BitwiseOr" if type.is_integer else "LogicalOr"
+    if type.is_integer and release_of(options) >= first_with_op("BitwiseOr"):
+        return "BitwiseOr"
+    return "Maximum" if type.is_float or type.is_integer else "LogicalOr"
 
 
 def with_fusion_barrier(ir: Target, x: Value) -> Value:
     """The same values, behind a layer that no fusion crosses."""
-    return ir.call(barrier_op(x.type), x, x, auto_broadcast="numpy", out=x.fact)
+    return ir.call(barrier_op(x.type, ir.options), x, x, auto_broadcast="numpy", out=x.fact)
 
 
 def workarounds(*packages: str) -> dict[str, Workaround]:

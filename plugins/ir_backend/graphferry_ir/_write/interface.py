@@ -1,5 +1,8 @@
 """What callers see of a model: the names of its inputs and outputs, and its metadata."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from lxml import etree
 
 from graphferry.formats import UniqueNames
@@ -9,14 +12,14 @@ from graphferry_ir._workarounds._workaround import barrier_op
 from graphferry_ir._write.names import tensor_name, xml_text
 
 
-def separate_outputs(graph: Graph) -> None:
+def separate_outputs(graph: Graph, options: Mapping[str, Any]) -> None:
     """Give each named output a port of its own, so that no release mixes up their names."""
     owners = {value: value.name for value in graph.inputs}
     outputs = []
     for value, name in zip(graph.outputs, graph.output_names, strict=True):
         is_taken = owners.setdefault(value, name) != name
         needs_copy = is_taken or (value.node is not None and _is_dynamic_input(value))
-        outputs.append(_copy(graph, value, name) if needs_copy else value)
+        outputs.append(_copy(graph, value, name, options) if needs_copy else value)
     graph.set_outputs(outputs, graph.output_names)
 
 
@@ -28,7 +31,7 @@ def _is_dynamic_input(value: Value) -> bool:
     return source.node is None and source.type is value.type and value.fact.static_shape is None
 
 
-def _copy(graph: Graph, value: Value, name: str) -> Value:
+def _copy(graph: Graph, value: Value, name: str, options: Mapping[str, Any]) -> Value:
     if value.type is ElementType.STRING:  # The CPU device has no Convert for strings.
         parts = graph.insert(
             Node("StringTensorUnpack", [value], outputs=3, domain="ir", name=f"{name}/parts")
@@ -36,7 +39,7 @@ def _copy(graph: Graph, value: Value, name: str) -> Value:
         copy = Node("StringTensorPack", parts.outputs, domain="ir", name=name)
     elif _is_dynamic_input(value) and value.type.bits >= (16 if value.type.is_float else 8):
         # The CPU device would drop a Convert, and then return stale memory once the input changes size.
-        op_type = barrier_op(value.type)
+        op_type = barrier_op(value.type, options)
         copy = Node(op_type, [value, value], {"auto_broadcast": "numpy"}, domain="ir", name=name)
     else:
         copy = Node("Convert", [value], {"destination_type": value.type}, domain="ir", name=name)

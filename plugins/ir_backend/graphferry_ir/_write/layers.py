@@ -28,10 +28,11 @@ class Layer(NamedTuple):
     """Each port's fact, and its list of names."""
     fused_names: str = ""
     is_decompression: bool = False
+    is_precise: bool = False
 
     def encode(self) -> bytes:
         """Its element, which ends in END."""
-        head, data, inputs, outputs, fused_names, is_decompression = self
+        head, data, inputs, outputs, fused_names, is_decompression, is_precise = self
         values = [*head.values(), *data.values()]
         if fused_names:
             values.append(fused_names)
@@ -46,7 +47,8 @@ class Layer(NamedTuple):
                 values.append(str(dim) if isinstance(dim, int) else "-1")
         if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
             values = list(map(_escaped, values))
-        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), is_decompression)
+        marks = ("decompression",) * is_decompression + ("precise",) * is_precise
+        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), marks)
         return (form % tuple(values)).encode()
 
 
@@ -61,17 +63,17 @@ def _form(
     inputs: int,
     ports: Sequence[tuple[int, bool]],
     is_fused: bool,
-    is_decompression: bool,
+    marks: Sequence[str],
 ) -> str:
     """A layer with these attributes and ports. Each port is its rank, and whether it has names."""
     root = etree.Element("layer", dict.fromkeys(head, _BLANK))
     root.text, root.tail = "", "\n"
     if data:
         etree.SubElement(root, "data", dict.fromkeys(data, _BLANK))
-    if is_fused or is_decompression:
+    if is_fused or marks:
         info = etree.SubElement(root, "rt_info")
-        if is_decompression:
-            etree.SubElement(info, "attribute", name="decompression", version="0")
+        for mark in marks:
+            etree.SubElement(info, "attribute", name=mark, version="0")
         if is_fused:
             etree.SubElement(info, "attribute", name="fused_names", version="0", value=_BLANK)
     side = etree.SubElement(root, "input") if inputs else root

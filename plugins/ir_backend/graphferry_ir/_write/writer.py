@@ -9,7 +9,8 @@ from graphferry.errors import OutputError, Unsupported
 from graphferry.formats import UniqueNames
 from graphferry.graph import ElementType, Graph, Model, Node, Value, source_names
 from graphferry.plugin import Export, OutputFile
-from graphferry_ir._vocabulary import VERSIONS, attribute_text, shape_text, type_name
+from graphferry_ir._releases import oldest_release
+from graphferry_ir._vocabulary import KEEP_FLOAT32, VERSIONS, attribute_text, shape_text, type_name
 from graphferry_ir._write.bodies import Bodies
 from graphferry_ir._write.interface import interface_names, model_info, separate_outputs
 from graphferry_ir._write.layers import END, Layer
@@ -29,7 +30,8 @@ def write(model: Model, export: Export) -> None:
         raise OutputError(f"{export.path} is the name that the weights would take; end the output in .xml")
     graph, document = model.graph, export.open(export.path)
     weights = Weights(export, export.open(export.path.with_suffix(".bin")))
-    separate_outputs(graph)
+    separate_outputs(graph, export.options)
+    export.note(oldest_release(graph, export.options))
     if any(node.op_type == "FakeQuantize" for node in graph.walk()):
         export.warn(_OVERFLOW)
     # Unbuffered, so that what is already text can go to the file between lxml's own writes.
@@ -116,6 +118,7 @@ class _Writer:
             [(value.fact, self._names(value)) for value in node.outputs],
             xml_text(",".join(source_names(node))),
             node.op_type == "Convert" and _widens_weights(node),
+            KEEP_FLOAT32 in node.rt_info,
         ).encode()
         if bodies is None:
             self._document.write(text)

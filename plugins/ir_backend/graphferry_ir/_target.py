@@ -1,0 +1,33 @@
+"""The builder that IR's lowerings are given. It writes only what the chosen release reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.errors import Unsupported
+from graphferry.graph import ElementType, Fact, Value
+from graphferry.opset import Operand, Target
+from graphferry_ir._older_ops import OLDER_FORMS
+from graphferry_ir._releases import first_with_op, first_with_type, release_of
+
+
+class OlderTarget(Target):
+    """An op that is too new takes its older form. If it has none the lowering declines, for the next rule."""
+
+    def many(
+        self,
+        op_type: str,
+        outputs: Sequence[Fact | ElementType | None],
+        /,
+        *inputs: Operand,
+        **attributes: Any,
+    ) -> tuple[Value, ...]:
+        release = release_of(self.options)
+        if first_with_op(op_type, attributes.get("version")) > release:
+            if op_type not in OLDER_FORMS:
+                raise Unsupported(f"OpenVINO {release} has no {op_type} op")
+            return OLDER_FORMS[op_type](self, outputs, *inputs, **attributes)
+        results = super().many(op_type, outputs, *inputs, **attributes)
+        for value in (*inputs, *results):
+            if isinstance(value, Value) and first_with_type(value.fact.type) > release:
+                raise Unsupported(f"OpenVINO {release} has no {value.type} type")
+        return results
