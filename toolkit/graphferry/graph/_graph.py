@@ -323,6 +323,8 @@ class Model:
     graph: Graph
     metadata: dict[str, str] = field(default_factory=dict)
     source_files: list[Path] = field(default_factory=list)
+    output_ranks: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    """The rank that the source declares for each output. It counts only where the graph leaves one open."""
 
     def copy(self) -> Model:
         """A model that can be edited apart from this one. Tensors are shared."""

@@ -49,7 +49,12 @@ _LEGACY_BEFORE = {
     "ai.onnx.ml.LabelEncoder": 2,
 }
 _GREATEST = (2**31 - 1, 2**63 - 1)
-_RENAMED = {"DynamicSlice": "Slice", "Scatter": "ScatterElements"}
+_RENAMED = {
+    "DynamicSlice": "Slice",
+    "MemcpyFromHost": "Identity",
+    "MemcpyToHost": "Identity",
+    "Scatter": "ScatterElements",
+}
 _BINARY = frozenset("Add And Div Equal Greater Less Mul Or Pow Sub Xor".split())
 _GONE_IN_7 = ("consumed_inputs", "broadcast", "is_test", "output_sequence")
 
@@ -126,6 +131,26 @@ def _gru(node: Node, version: int) -> None:
 def _lp_pool(node: Node, version: int) -> None:
     if version < 2 and (p := node.attributes.get("p", 2)) == int(p):
         node.attributes["p"] = int(p)
+    if node.op_type == "LpPool":
+        _pool(node, version)
+
+
+def _pool(node: Node, version: int) -> None:
+    """onnxruntime lets a strided window be larger than its input, which only the shapes can show."""
+    get = node.attributes.get
+    if get("ceil_mode") or get("auto_pad", "").startswith("SAME") or max(get("strides") or [1]) < 2:
+        return
+    kernel = get("kernel_shape", ())
+    pads = get("pads") or (0,) * (2 * len(kernel))
+    if max(get("dilations") or [1]) > 1 or any(k - sum(pads[a :: len(kernel)]) > 1 for a, k in enumerate(kernel)):
+        node.domain = LEGACY
+        if version < 19 and get("count_include_pad"):
+            node.attributes["count_overhang"] = 1
+
+
+def _normalization(node: Node, version: int) -> None:
+    if node.attributes.get("stash_type") == 0:  # No type at all, for which onnxruntime takes float32.
+        del node.attributes["stash_type"]
 
 
 def _pad(node: Node, version: int) -> None:
@@ -165,6 +190,8 @@ def _upsample(node: Node, version: int) -> None:
 
 _FIXES: dict[str, Callable[[Node, int], None]] = {
     **dict.fromkeys(_RENAMED, _rename),
+    **dict.fromkeys(["GroupNormalization", "LayerNormalization", "RMSNormalization"], _normalization),
+    **dict.fromkeys(["AveragePool", "MaxPool"], _pool),
     "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "DFT": _dft,

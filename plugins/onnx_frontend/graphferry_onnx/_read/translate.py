@@ -38,6 +38,7 @@ from graphferry_onnx._read.ordering import in_order
 from graphferry_onnx._read.tensors import Weights, fact_of
 
 _NEWEST = {"": OPSET, "ai.onnx.ml": 5}
+_COUNTS_OUTPUTS = ("If", "Loop", "Scan", "SequenceMap", "Split")  # Even those that have no name.
 _CONSTANT_TYPES = {"float": ElementType.FLOAT, "int": ElementType.INT64, "string": ElementType.STRING}
 
 
@@ -47,9 +48,11 @@ def translate(source: GraphIterator, path: Path | None = None) -> Model:
     `path` is the model's file, or the folder of its side files.
     """
     translator = _Translator(source, path)
-    scope = _Scope(Graph(source.name()), _opsets(source))
-    translator.fill(scope, source)
-    return Model(scope.graph, dict(source.metadata()), translator.weights.paths)
+    opsets = _opsets(source)  # Like onnxruntime, read a domain that is left out at its newest version.
+    scope = _Scope(Graph(source.name()), opsets and _NEWEST | opsets)
+    outputs = translator.fill(scope, source)
+    ranks = {info.name: len(info.shape) for info in outputs if info.shape is not None}
+    return Model(scope.graph, dict(source.metadata()), translator.weights.paths, output_ranks=ranks)
 
 
 def _domain(name: str) -> str:
@@ -140,8 +143,8 @@ class _Translator:
         self._attribute_tensor = functools.cache(self.weights.tensor)  # Equal attributes are one object.
         self._bodies: dict[GraphIterator, _Contents] = {}
 
-    def fill(self, scope: _Scope, source: GraphIterator) -> None:
-        """Build a whole graph. An input that has an initializer is that constant."""
+    def fill(self, scope: _Scope, source: GraphIterator) -> list[TensorMetaInfo]:
+        """Build a whole graph, and return its declared outputs. An input with an initializer is constant."""
         contents = _Contents.of(source)
         if self._functions and not scope.depth:
             Expansion(self._callee).check((operation for _, operation in contents.operations), {})
@@ -153,6 +156,7 @@ class _Translator:
         if len(outputs) < len(results):
             raise InvalidModelError("a subgraph returns an input that the caller of its function omitted")
         scope.graph.set_outputs(outputs, [scope.prefix + info.name for info in contents.outputs])
+        return contents.outputs
 
     def _body(self, scope: _Scope, contents: _Contents) -> list[Value | None]:
         for name, info in contents.constants.items():
@@ -188,7 +192,10 @@ class _Translator:
                 if output and result:
                     scope.define(output, result)
             return
-        node = Node(op_type, inputs, outputs=len(operation.outputs), domain=domain, name=name)
+        outputs = operation.outputs
+        while len(outputs) > 1 and not outputs[-1] and not domain and op_type not in _COUNTS_OUTPUTS:
+            outputs = outputs[:-1]
+        node = Node(op_type, inputs, outputs=len(outputs), domain=domain, name=name)
         node.rt_info[FUSED_NAMES] = FusedNames(name)
         if attributes:
             self._set_attributes(scope, node, attributes)
@@ -201,7 +208,7 @@ class _Translator:
                 _as_constant(node)
             else:
                 lift(node, version)
-        for output, value in zip(operation.outputs, node.outputs, strict=True):
+        for output, value in zip(outputs, node.outputs, strict=True):
             if output:
                 scope.define(output, value)
                 if domain and output in declared:  # Only the type and rank: stored sizes are often stale.
@@ -262,10 +269,15 @@ def _pass_captures(node: Node, scopes: Sequence[_Scope]) -> None:
 
 
 def _bind(attributes: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Resolve references to a caller's attributes. One that the caller left out is left out."""
+    """Resolve references to a caller's attributes. One that the caller left out is left out.
+
+    So is a private attribute, whose name starts with two underscores.
+    """
     bound = dict(attributes)
     for key, value in attributes.items():
-        if type(value) is AttributeReference:
+        if key.startswith("__"):
+            del bound[key]
+        elif type(value) is AttributeReference:
             if value.name in arguments:
                 bound[key] = arguments[value.name]
             else:
