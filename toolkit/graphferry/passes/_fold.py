@@ -20,11 +20,11 @@ from graphferry.graph._tensor import Lazy
 from graphferry.opset import OpSet, infer_facts
 from graphferry.opset._facts.control import taken_branch
 from graphferry.opset._folding.lazy import DEFERRED, deferred_node
-from graphferry.passes import _dequantize_axes, _uniform
+from graphferry.passes import _dequantize_axes, _loose_operands, _uniform
 from graphferry.passes._prune import prune
 from graphferry.rewrite import Rewrites
 
-_REWRITES = Rewrites(_dequantize_axes.rewrites, _uniform.rewrites)
+_REWRITES = Rewrites(_loose_operands.rewrites, _dequantize_axes.rewrites, _uniform.rewrites)
 
 
 def simplify(graph: Graph, ops: OpSet, count: Callable[[str], None] = lambda name: None) -> None:

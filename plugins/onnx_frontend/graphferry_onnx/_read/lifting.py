@@ -142,7 +142,9 @@ def _pool(node: Node, version: int) -> None:
         return
     kernel = get("kernel_shape", ())
     pads = get("pads") or (0,) * (2 * len(kernel))
-    if max(get("dilations") or [1]) > 1 or any(k - sum(pads[a :: len(kernel)]) > 1 for a, k in enumerate(kernel)):
+    if max(get("dilations") or [1]) > 1 or any(
+        k - sum(pads[a :: len(kernel)]) > 1 for a, k in enumerate(kernel)
+    ):
         node.domain = LEGACY
         if version < 19 and get("count_include_pad"):
             node.attributes["count_overhang"] = 1
