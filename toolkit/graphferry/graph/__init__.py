@@ -3,7 +3,7 @@
 from graphferry.graph._dim import Dim, Expr, Shape, bounds, max_dim, min_dim
 from graphferry.graph._fact import Fact
 from graphferry.graph._files import FileRange, SourceFile
-from graphferry.graph._graph import Graph, Model, Node, Value, constant_node
+from graphferry.graph._graph import Graph, Model, Node, State, Value, constant_node
 from graphferry.graph._layout import Layout
 from graphferry.graph._rewrite import replace_node, replace_output_update_name, replace_value
 from graphferry.graph._runtime_info import (
@@ -32,6 +32,7 @@ __all__ = [
     "RuntimeAttribute",
     "Shape",
     "SourceFile",
+    "State",
     "Tensor",
     "Value",
     "bounds",

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 from graphferry.errors import InvalidModelError, Unknown, UsageError
 from graphferry.graph._dim import Shape
@@ -316,6 +316,18 @@ def constant_node(tensor: Tensor, name: str = "") -> Node:
     return node
 
 
+class State(NamedTuple):
+    """The names of an input and of the output that feeds it in the next run, as a decoder's cache does.
+
+    Both stay ports of the graph, so no pass needs to know of them. `initial` names a further output, which
+    gives the input its value in the first run and so depends on no state. Without it, that value is zeros.
+    """
+
+    input: str
+    output: str
+    initial: str = ""
+
+
 @dataclass(eq=False)
 class Model:
     """A graph, its metadata, and the files that its tensors are read from."""
@@ -323,6 +335,8 @@ class Model:
     graph: Graph
     metadata: dict[str, str] = field(default_factory=dict)
     source_files: list[Path] = field(default_factory=list)
+    states: tuple[State, ...] = ()
+    """The ports that a format with state keeps inside the model."""
     output_ranks: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     """The rank that the source declares for each output. It counts only where the graph leaves one open."""
 

@@ -15,6 +15,7 @@ from graphferry_ir._write.bodies import Bodies
 from graphferry_ir._write.interface import interface_names, model_info, separate_outputs
 from graphferry_ir._write.layers import END, Layer
 from graphferry_ir._write.names import name_list, tensor_name, xml_text
+from graphferry_ir._write.states import attach_states
 from graphferry_ir._write.weights import Weights
 
 _EDGE = b'<edge from-layer="%d" from-port="%d" to-layer="%d" to-port="%d"/>\n'
@@ -30,6 +31,7 @@ def write(model: Model, export: Export) -> None:
         raise OutputError(f"{export.path} is the name that the weights would take; end the output in .xml")
     graph, document = model.graph, export.open(export.path)
     weights = Weights(export, export.open(export.path.with_suffix(".bin")))
+    attach_states(model)
     separate_outputs(graph, export.options)
     export.note(oldest_release(graph, export.options))
     if any(node.op_type == "FakeQuantize" for node in graph.walk()):
