@@ -74,11 +74,11 @@ CASES = {
         last=[2],
     ),
     "arithmetic-fused-into-integer-reduction": lambda: case(
-        "int32[4,3] x",
-        "p = ReduceProd (x, last)  y = Mul (p, k)",
-        x=np.arange(12, dtype=np.int32).reshape(4, 3),
-        last=[1],
-        k=np.int32(3),
+        "int64[2,3,4] x",
+        "r = ReduceProd (x, axes)  y = Sub (r, one)",
+        x=(5 * noise(2, 3, 4)).astype(np.int64),
+        axes=[1],
+        one=1,
     ),
     "abs-moved-into-concat": lambda: case(
         "float[9] x", "n = Neg (x)  c = Concat <axis = 0> (x, n)  a = Abs (c)  y = Add (a, c)", x=(9,)

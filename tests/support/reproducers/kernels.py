@@ -11,12 +11,12 @@ CASES = {
         "int32[3] x, int32[3] k", "y = Div (x, k)", x=BIG, k=np.int32([1, 1, 2])
     ),
     "integers-selected-as-floats": lambda: case(
-        "float[3] x, int32[3] k",
-        "c = Less (x, zero)  y = Where (c, k, one)",
-        x=np.float32([-1, -1, 1]),
+        "float[n] x, int32[n] k",
+        "c = Less (x, zero)  d = Not (c)  y = Where (d, k, most)",
+        x=np.float32([1, -1, 1]),
         k=BIG,
         zero=np.float32(0),
-        one=np.int32(1),
+        most=np.int32(2**31 - 5),
     ),
     "quotient-under-whole-number": lambda: case(
         "float[1] x", "q = Div (x, k)  y = Floor (q)", x=np.float32([41]), k=np.float32(41)
@@ -48,12 +48,12 @@ CASES = {
     "window-inside-padding": lambda: case(
         "float[n,1,4,4] x", "y = Conv <pads = [0, 1, 1, 2]> (x, w, b)", x=(2, 1, 4, 4), w=(1, 1, 1, 1), b=(1,)
     ),
-    "empty-product-unwritten": lambda: case(
-        "float[30,0] x, float[0,40] w", "y = MatMul (x, w)", x=(30, 0), w=(0, 40)
-    ),
+    "empty-product-unwritten": lambda: case("float[3,0] x", "y = MatMul (x, w)", x=(3, 0), w=(0, 4)),
     "rows-not-broadcast": lambda: case("float[n,4] x", "y = MatMul (x, w)", x=(5, 4), w=(3, 4, 6)),
     "expand-keeps-empty-axis": lambda: case("float[n,1] x", "y = Expand (x, shape)", x=(2, 1), shape=[1, 0]),
-    "tile-unwritten": lambda: case("float[2,3] x, int64[2] k", "y = Tile (x, k)", x=(2, 3), k=[1, 1]),
+    "tile-unwritten": lambda: case(
+        "float[2,3,4,5] x, int64[4] k", "y = Tile (x, k)", x=(2, 3, 4, 5), k=[7, 6, 4, 2]
+    ),
     "tile-misplaces-channel": lambda: case(
         "float[n,1,4,3] x",
         "a = AveragePool <kernel_shape = [2, 2]> (x)  y = Tile (a, k)",

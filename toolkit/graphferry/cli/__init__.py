@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import os
 from typing import Any
 
@@ -21,6 +22,15 @@ class _Commands(click.Group):
             return self.main(*arguments, **keywords)
         finally:
             gc.freeze()  # So that exiting does not walk the graph.
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        """Keep a flag whose value may be left out from taking the model's file for that value."""
+        name, command, rest = super().resolve_command(ctx, args)
+        switches = {flag for p in getattr(command, "params", ()) if p.metavar == "[NAME]" for flag in p.opts}
+        for k, (word, following) in enumerate(itertools.pairwise(rest[:])):
+            if word in switches and following.lower().endswith((".air", ".onnx", ".xml")):
+                rest[k] += "="
+        return name, command, rest
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

@@ -1,5 +1,6 @@
 """The arguments that shape a model."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
@@ -21,3 +22,22 @@ class Shaping(TypedDict, total=False):
     """The names of outputs or inner tensors, in order."""
     freeze: str | Iterable[str] | Mapping[str, Any] | None
     """Inputs that become constants, each with a number, nested lists or an array."""
+    input_type: Any
+    """The element type that will be fed. It and the next five also take a mapping from inputs' names."""
+    layout: str | Iterable[str] | Mapping[str, str] | None
+    """The layout that will be fed, such as "NHWC"."""
+    resize: bool | str | Iterable[str] | None
+    """Whether images of any height and width are stretched to the model's."""
+    reverse_channels: bool | str | Iterable[str] | None
+    """Whether the three channels are reversed, before `mean` and `scale` apply."""
+    mean: Any
+    """What is subtracted: one number, or one for each channel in the model's order."""
+    scale: Any
+    """What the difference is then divided by."""
+    labels: str | os.PathLike[str] | Iterable[str] | None
+    """The names of the classes, or a file with one on each line."""
+
+
+def wants_preprocessing(shaping: Shaping) -> bool:
+    keys = "input_type", "layout", "resize", "reverse_channels", "mean", "scale"
+    return any((value := shaping.get(key)) is not None and value is not False for key in keys)

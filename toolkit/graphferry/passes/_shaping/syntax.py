@@ -164,14 +164,15 @@ def _entries(text: str, known: Container[str]) -> Iterator[Entry]:
 
 
 def _entry(name: str, shape: object, type: object = None) -> Entry:
-    return Entry(name, None if shape is None else _shape(shape), None if type is None else _type(type))
+    return Entry(name, None if shape is None else _shape(shape), None if type is None else parse_type(type))
 
 
-def _type(value: Any) -> ElementType:
+def parse_type(value: Any) -> ElementType:
     """A NumPy type or its name, or OpenVINO's short name."""
     try:
         if isinstance(value, str):
-            return _TYPES[re.sub(r"^(bf|f|i|u)(?=[0-9])", lambda short: _FAMILIES[short[0]], value)]
+            name = value.strip().lower().replace("fp", "f")
+            return _TYPES[re.sub(r"^(bf|f|i|u)(?=[0-9])", lambda short: _FAMILIES[short[0]], name)]
         return value if isinstance(value, ElementType) else ElementType.of(value)
     except (KeyError, TypeError, ValueError, InvalidModelError):
         raise UsageError(f"{value!r:.60} is not an element type, such as float32 or i64") from None
