@@ -51,15 +51,27 @@ def test_a_network_that_ends_in_a_convolution(check_quantized):
     assert kernels(xml) == [("Convolution", "u8", "i8")]
 
 
-def test_int8_kernels_come_with_one_warning_and_exact_rounding_with_none(tmp_path):
-    codes = "q = QuantizeLinear (x, step)  d = DequantizeLinear (q, step)"
-    for last, count in ("MatMul (d, w)", 1), ("Neg (d)", 0):
-        model = parse(
-            f"g (float[2, 4] x) => (y) {{ {codes}  y = {last} }}", step=np.float32(0.1), w=noise(4, 4)
-        )
-        assert ["VNNI" in text for text in TOOLKIT.convert(model, tmp_path / "m.xml").warnings] == [
-            True
-        ] * count
+def linear_layer(greatest):
+    nodes = "q = QuantizeLinear (x, step)  d = DequantizeLinear (q, step)  w = DequantizeLinear (codes, step)"
+    codes = np.full((64, 16), greatest, np.int8)
+    return parse(
+        f"g (float[2, 64] x) => (y) {{ {nodes}  y = MatMul (d, w) }}", step=np.float32(0.1), codes=codes
+    )
+
+
+@pytest.mark.parametrize(("greatest", "warnings"), [(64, 0), (-64, 0), (65, 1), (-128, 1)])
+def test_only_weights_that_can_overflow_come_with_a_warning(greatest, warnings, tmp_path):
+    report = TOOLKIT.convert(linear_layer(greatest), tmp_path / "m.xml")
+    assert ["VNNI" in text for text in report.warnings] == [True] * warnings
+    assert kernels(tmp_path / "m.xml") == [("FullyConnected", "u8", "i8")]
+
+
+@pytest.mark.parametrize(("greatest", "activations"), [(64, "u8"), (-64, "u8"), (127, "f32")])
+def test_a_portable_file_is_right_on_any_processor(greatest, activations, tmp_path):
+    model, xml, feed = linear_layer(greatest), tmp_path / "m.xml", {"x": np.full((2, 64), 99, np.float32)}
+    assert not TOOLKIT.convert(model, xml, options={"int8": "portable"}).warnings
+    assert kernels(xml)[0][1] == activations
+    assert_same(run_ir(xml, feed), run_onnx(model, feed))
 
 
 def test_a_product_of_two_activations(check_quantized):

@@ -10,6 +10,9 @@ from graphferry.plugin import Backend, Export, Option, Pass, PassContext, Runner
 _OPTIONS = (
     Option("device", "", "Work round only this device's faults.", choices=["CPU", "GPU", "NPU"]),
     Option("openvino", "", "The oldest release of OpenVINO that must run the file, such as 2023.3."),
+    Option(
+        "int8", "fast", "portable keeps off kernels that overflow without VNNI.", choices=["fast", "portable"]
+    ),
     Option("skip_workarounds", "", "The names of work-arounds to leave out, between commas."),
 )
 
@@ -30,7 +33,11 @@ def graphferry_lowerings(backend: str) -> list[Lowerings]:
 
 @hookimpl(trylast=True)
 def graphferry_passes() -> list[Pass]:
-    return [Pass("fusion-barriers", "lowered", _insert_barriers, backend="ir")]
+    return [
+        Pass("free-rounding", "simplified", _mark_free_rounding, backend="ir"),
+        Pass("fusion-barriers", "lowered", _insert_barriers, backend="ir"),
+        Pass("int8-boundaries", "lowered", _insert_boundaries, backend="ir"),
+    ]
 
 
 @hookimpl
@@ -52,6 +59,20 @@ def _insert_barriers(model: Model, context: PassContext) -> bool:
     from graphferry_ir._workarounds._barriers import insert_barriers
 
     return insert_barriers(model, context)
+
+
+def _mark_free_rounding(model: Model, context: PassContext) -> bool:
+    from graphferry_ir._int8.rounding import mark_free_rounding
+
+    return mark_free_rounding(model, context)
+
+
+def _insert_boundaries(model: Model, context: PassContext) -> bool:
+    if not any(node.op_type == "FakeQuantize" for node in model.graph.walk()):
+        return False
+    from graphferry_ir._int8.boundaries import insert_boundaries
+
+    return insert_boundaries(model, context)
 
 
 def _write(model: Model, export: Export) -> None:

@@ -1,69 +1,62 @@
-"""Quantization in the form from which the runtime makes int8 kernels."""
-
-from collections import deque
+"""Quantizers as FakeQuantize, from which the runtime makes int8 kernels. Any other form is decomposed."""
 
 import numpy as np
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
-from graphferry.opset import Lowerings, Target, normal_axis
+from graphferry.opset import Lowerings, Target
+from graphferry_ir._int8.rounding import rounds_freely
+from graphferry_ir._lowerings._numbers import number_in
+from graphferry_ir._workarounds._neighbours import coming_from, ir_ops, is_weight, sources
 
 lowers = Lowerings()
 
+_FLOAT = ElementType.FLOAT
 _LOWEST = {ElementType.UINT8: 0, ElementType.INT8: -128}
-_PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-_INTEGER_PRODUCTS = frozenset({"QGemm", "QLinearConv", "QLinearMatMul"})
+_LEVELS = 256
+_STEPS = 1e-30, 1e30  # Between these, the limits and the reciprocal are normal numbers.
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
-_REACH = 64  # How many nodes are searched for a kernel.
+_MOVED = coming_from(
+    ["ir.FakeQuantize"],
+    ir_ops(
+        """Concat Convert DepthToSpace Gather Interpolate MaxPool Pad Reshape Slice SpaceToDepth Squeeze
+        Transpose Unsqueeze VariadicSplit"""
+    ),
+)
 
 
 @lowers("QuantizeLinear")
 def quantize(
     ir: Target, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int, output_dtype: int
 ) -> Value:
-    """FakeQuantize may round a tie the other way, so it is written only where it buys an int8 kernel.
-
-    Weights are not for it: the decomposition folds, and they are stored at 8 bits.
-    """
-    result = ir.node.outputs[0]
-    if x.fact.value or result.type not in _LOWEST or not x.type.is_float or not _reaches_kernel(result):
+    """Weights are not for it: the decomposition folds, and they are stored at 8 bits."""
+    type = ir.node.outputs[0].type
+    if not rounds_freely(ir.node) or not x.type.is_float or is_weight(x):
         raise Unsupported
-    steps, zeros = scale.array(), zero_point.array() if zero_point else np.zeros(())
-    if steps is None or zeros is None or steps.ndim > 1 or not np.all(np.isfinite(steps) & (steps > 0)):
-        raise Unsupported
-    low, high = _LOWEST[result.type], _LOWEST[result.type] + 255
-    shape = [] if steps.size == 1 else [-1 if k == normal_axis(axis, x.rank) else 1 for k in range(x.rank)]
-    limits = [((end - zeros.astype(float)) * steps.astype(float)).reshape(shape) for end in (low, high)]
-    levels = ir.FakeQuantize(
-        ir.op.cast(x, ElementType.FLOAT),
-        *(ir.op.constant(limit, ElementType.FLOAT) for limit in (*limits, low, high)),
-        levels=256,
-        auto_broadcast="numpy",
-        out=Fact(ElementType.FLOAT, x.fact.shape),
-    )
-    return ir.Convert(levels, destination_type=result.type)
-
-
-def _reaches_kernel(quantized: Value) -> bool:
-    pending, seen = deque(quantized.consumers), set[Node]()
-    while pending and len(seen) < _REACH:
-        if (node := pending.popleft()) in seen:
-            continue
-        if node.op_type in _INTEGER_PRODUCTS or (node.op in _PRODUCTS and _has_quantized_operand(node)):
-            return True
-        seen.add(node)
-        pending.extend(user for value in node.outputs for user in value.consumers)
-    return False
-
-
-def _has_quantized_operand(product: Node) -> bool:
-    """Only the first is looked at, since weights may have been lowered already."""
-    x = product.inputs[0]
-    return bool(x and x.node and x.node.op_type == "DequantizeLinear")
+    real = _real_range(type, scale, zero_point)
+    if any(node.op in ("ConvInteger", "MatMulInteger") for node in ir.node.outputs[0].consumers):
+        raise Unsupported  # These compute in floats, so the int8 rewriting would have nothing to gain.
+    return ir.Convert(_fake_quantize(ir, ir.op.cast(x, _FLOAT), real, _range(type)), destination_type=type)
 
 
 @lowers("DequantizeLinear")
 def dequantize(
+    ir: Target, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int, output_dtype: int
+) -> Value:
+    """One FakeQuantize stands for a quantizer and its dequantizer. Codes that were moved get their own."""
+    real = _real_range(x.type, scale, zero_point)
+    if (quantizer := next(sources(_MOVED, x), None)) is None:
+        raise Unsupported
+    source, (low, high, *made) = quantizer.inputs[0], (number_in(v) or 0 for v in quantizer.inputs[1:])
+    if source and x.node and x.node.inputs == quantizer.outputs and tuple(made) == _range(x.type):
+        y = _fake_quantize(ir, source, (low, high), real)
+    else:
+        y = _fake_quantize(ir, ir.op.cast(x, _FLOAT), _range(x.type), real)
+    return ir.op.cast(y, ir.node.outputs[0].type)
+
+
+@lowers("DequantizeLinear")
+def dequantize_recurrent_weights(
     ir: Target, x: Value, scale: Value, zero_point: Value | None = None, **attributes: int
 ) -> Value:
     """A recurrent layer needs plain weights. By way of int32 the runtime expands them as it loads them."""
@@ -72,3 +65,28 @@ def dequantize(
         raise Unsupported
     codes, zeros = (v and ir.op.decompress(v, ElementType.INT32) for v in (x, zero_point))
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
+
+
+def _range(type: ElementType) -> tuple[float, float]:
+    return _LOWEST[type], _LOWEST[type] + _LEVELS - 1
+
+
+def _real_range(type: ElementType, scale: Value, zero_point: Value | None) -> tuple[float, float]:
+    """What the least and the greatest 8-bit code stand for, if the whole tensor has one constant scale."""
+    step, zero = number_in(scale), number_in(zero_point) if zero_point else 0
+    if type not in _LOWEST or step is None or zero is None or not _STEPS[0] < step < _STEPS[1]:
+        raise Unsupported
+    low, high = _range(type)
+    return (low - zero) * step, (high - zero) * step
+
+
+def _fake_quantize(ir: Target, x: Value, given: tuple[float, float], made: tuple[float, float]) -> Value:
+    """Readers of the same codes share one layer."""
+    limits = np.array([*given, *made], np.float32).tolist()
+
+    def is_same(node: Node) -> bool:
+        return node.op == "ir.FakeQuantize" and list(map(number_in, node.inputs[1:])) == limits
+
+    if earlier := next(filter(is_same, x.consumers), None):
+        return earlier.outputs[0]
+    return ir.FakeQuantize(x, *limits, levels=_LEVELS, auto_broadcast="numpy", out=Fact(_FLOAT, x.fact.shape))

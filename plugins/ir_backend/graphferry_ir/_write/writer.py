@@ -20,10 +20,6 @@ from graphferry_ir._write.weights import Weights
 
 _EDGE = b'<edge from-layer="%d" from-port="%d" to-layer="%d" to-port="%d"/>\n'
 _HALVES = (ElementType.FLOAT16, ElementType.BFLOAT16)
-_OVERFLOW = (
-    "on an x86 CPU without VNNI, OpenVINO's int8 kernels can overflow unless the weights were quantized to "
-    "7 bits (onnxruntime's reduce_range); verify the model on the machine that will run it"
-)
 
 
 def write(model: Model, export: Export) -> None:
@@ -34,8 +30,6 @@ def write(model: Model, export: Export) -> None:
     attach_states(model)
     separate_outputs(graph, export.options)
     export.note(oldest_release(graph, export.options))
-    if any(node.op_type == "FakeQuantize" for node in graph.walk()):
-        export.warn(_OVERFLOW)
     # Unbuffered, so that what is already text can go to the file between lxml's own writes.
     with etree.xmlfile(document, encoding="utf-8", buffered=False) as xml:
         xml.write_declaration()

@@ -8,10 +8,13 @@ from graphferry.graph import Value
 from graphferry.rewrite import Pattern
 from graphferry_ir._lowerings._windows import padding_exceeds_window
 from graphferry_ir._workarounds._neighbours import (
+    CONVOLUTIONS,
     FACTORS,
     FROM_CONVOLUTION,
+    LINEAR,
     REMOVABLE,
     coming_from,
+    ir_ops,
     is_weight,
     sources,
 )
@@ -39,6 +42,8 @@ batch_sum = Workaround(
 
 _ZERO_PADDED = Pattern(lambda p, x, before, after: p.ir.Pad(x, before, after, ..., pad_mode="constant"))
 _SCALED = coming_from(FACTORS, FACTORS | REMOVABLE)
+_ACTIVATIONS = ir_ops("Abs Clamp Elu FakeQuantize Gelu HSwish Mish PReLU ReLU Sigmoid Swish Tanh")
+_FUSED_INTO_CONVOLUTION = coming_from(CONVOLUTIONS, LINEAR | _ACTIVATIONS)
 _STAYS_BEHIND_POOL = frozenset("AvgPool Convolution FakeQuantize GroupConvolution ReLU".split())
 
 
@@ -91,4 +96,4 @@ def sum_over_dynamic_batch(y: Value, *terms: Value) -> Iterator[Value]:
     if len(whole) > 2 and not isinstance(whole[0], int):
         spread = (x for x in terms if x.fact.shape and (x.rank < len(whole) or x.shape[0] == 1))
         if not all(map(is_weight, spread)):
-            yield from filter(FROM_CONVOLUTION.match, terms)
+            yield from filter(_FUSED_INTO_CONVOLUTION.match, terms)

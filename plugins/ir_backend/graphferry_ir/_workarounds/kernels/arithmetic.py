@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._int8.rounding import rounds_freely
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._lowerings.elementwise import divide
 from graphferry_ir._workarounds._neighbours import (
@@ -101,6 +102,8 @@ def round_quotient(ir: Target, quotient: Value) -> Value:
     """
     op, division = ir.op, quotient.node
     if not division or division.op != "ir.Divide" or quotient.type is not ElementType.FLOAT:
+        raise Unsupported
+    if rounds_freely(ir.node):
         raise Unsupported
     x, scale = division.inputs
     assert x is not None

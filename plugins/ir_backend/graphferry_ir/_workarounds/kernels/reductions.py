@@ -4,6 +4,7 @@ import numpy as np
 
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target, normal_axis
+from graphferry_ir._int8.rounding import rounds_freely
 from graphferry_ir._lowerings._integers import outgrows_floats
 from graphferry_ir._lowerings.reductions import reduce
 from graphferry_ir._workarounds._workaround import Workaround
@@ -63,6 +64,8 @@ def _exactly(ir: Target, x: Value, axes: tuple[int, ...], keepdims: int) -> Valu
 
 def _may_need_infinity(ir: Target, x: Value) -> bool:
     """Whether the result may be infinite, other than in a softmax, which the runtime must recognise."""
+    if rounds_freely(ir.node):  # The range of a dynamic quantizer, which has no use for it.
+        return False
     if ir.node.op_type == "ReduceMin":
         return True
     peak = ir.node.outputs[0]

@@ -1,0 +1,115 @@
+"""The pass that keeps the runtime's int8 rewriting to the patterns that it gets right."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphferry.graph import Model, Node, Tensor, Value, constant_node, copy_runtime_info
+from graphferry.plugin import PassContext
+from graphferry_ir._int8.patterns import (
+    CODES,
+    IGNORED,
+    PLAIN,
+    RULES,
+    SCALED,
+    SUMS,
+    UNIFORM,
+    WEIGHT,
+    Form,
+    kernel_weights,
+)
+from graphferry_ir._lowerings._numbers import number_in
+from graphferry_ir._workarounds.fusions.quantizers import pushed_scales
+
+_PRODUCTS = frozenset("Convolution ConvolutionBackpropData GroupConvolution MatMul".split())
+_SAFE_WEIGHT = 64  # Two products of 255 and this just fit in 16 bits.
+_OVERFLOW = (
+    "its int8 weights use all 8 bits, on which OpenVINO's kernels can overflow on an x86 CPU without VNNI; "
+    "for such a machine convert with -O int8=portable, or quantize to 7 bits (onnxruntime's reduce_range)"
+)
+
+
+def insert_boundaries(model: Model, context: PassContext) -> bool:
+    """Follow the scales through a lowered graph, and stop each before a layer that has no rule for it."""
+    if not pushed_scales.is_on(context.options):
+        return False
+    forms: dict[Value, Form] = {}
+    boundaries: dict[Value, Value] = {}
+    is_warned = False
+    for node in list(model.graph.walk()):
+        operands = [x for x in node.inputs if x]
+        given = [forms.get(x, PLAIN) for x in operands]
+        form = _proven(node, operands, given)
+        if form is SUMS and node.op_type in _PRODUCTS and not is_warned and _can_overflow(node):
+            if context.options["int8"] == "portable":
+                form = None
+            else:
+                is_warned = True
+                context.warn(_OVERFLOW)
+        if form is None:
+            for x in operands:
+                if forms.get(x, PLAIN) not in (PLAIN, WEIGHT):
+                    if x not in boundaries:
+                        boundaries[x] = _boundary(x)
+                        context.count(pushed_scales.name)
+                    _redirect(node, x, boundaries[x])
+            form = _scale_of(node, operands, given)
+        forms.update((y, form) for y in node.outputs if y.fact.type and (y.type.is_float or form is WEIGHT))
+    for x, bounded in boundaries.items():  # So that x * sigmoid(x) and the like are still recognised.
+        for node in [user for user in x.consumers if user.op_type in IGNORED and user is not bounded.node]:
+            _redirect(node, x, bounded)
+    return False
+
+
+def _proven(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> Form | None:
+    """The form of a layer's results, if it may read its operands as they are."""
+    if all(form is WEIGHT for form in given):
+        return WEIGHT
+    if node.op_type in IGNORED:
+        return PLAIN
+    if {*given} <= {PLAIN, WEIGHT} or any(x.fact.shape is None for x in (*operands, *node.outputs)):
+        return None
+    rule = RULES.get(node.op_type)
+    return rule(node, given) if rule else None
+
+
+def _scale_of(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> Form:
+    """The form of the results of a layer that reads plain floats."""
+    op_type = node.op_type
+    if op_type == "FakeQuantize":
+        return CODES
+    if op_type in ("Divide", "Multiply") and WEIGHT in given:
+        is_positive = (number_in(operands[given.index(WEIGHT)]) or 0) > 0
+        return UNIFORM if is_positive and (op_type == "Multiply" or given[1] is WEIGHT) else SCALED
+    if op_type == "Convert":
+        return SCALED if operands[0].type.bits <= 8 else PLAIN
+    is_affine = op_type in ("BatchNormInference", "Negative") or (op_type == "Subtract" and WEIGHT in given)
+    return SCALED if is_affine else PLAIN
+
+
+def _can_overflow(product: Node) -> bool:
+    """Without VNNI, a kernel adds pairs of products in 16 bits. A depthwise one has no pairs."""
+    codes = kernel_weights(product)
+    if codes is None or (product.op_type == "GroupConvolution" and codes.shape[1] == 1):
+        return False
+    return any(piece.max() > _SAFE_WEIGHT or piece.min() < -_SAFE_WEIGHT for piece in codes.pieces())
+
+
+def _boundary(x: Value) -> Value:
+    """x to the power of 1, which the rewriting does not cross, and which is then fused into a neighbour."""
+    graph, producer = x.graph, x.node
+    assert graph is not None
+    assert producer is not None
+    one = constant_node(Tensor.of(np.ones((), x.type.dtype)))
+    attributes = {"auto_broadcast": "numpy"}
+    power = Node("Power", [x, one.outputs[0]], attributes, domain="ir", name=f"{producer.name}/boundary")
+    following = graph.after(producer)
+    for node in one, power:
+        graph.insert(node, following)
+    power.outputs[0].fact = x.fact.without_value()
+    copy_runtime_info(producer, power)
+    return power.outputs[0]
+
+
+def _redirect(node: Node, old: Value, new: Value) -> None:
+    node.set_inputs([new if x is old else x for x in node.inputs])

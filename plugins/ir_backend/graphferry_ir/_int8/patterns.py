@@ -1,0 +1,166 @@
+"""The patterns in which the runtime's int8 rewriting is known to be right.
+
+That rewriting starts once a model has a FakeQuantize. It takes each constant factor for a scale, and pushes
+it through the layers that follow. A rule here says that a layer may be given such operands, by returning
+what its result is then. None means that it may not, and so does the lack of a rule.
+"""
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from graphferry.graph import ElementType, Node, Tensor, Value
+from graphferry.rewrite import Pattern
+from graphferry_ir._lowerings._numbers import number_in
+
+
+class Form(enum.Enum):
+    """How the rewriting sees a value."""
+
+    PLAIN = "floats with no scale to push"
+    WEIGHT = "a constant, or what is computed from constants"
+    CODES = "8-bit codes with one scale and one zero point"
+    SUMS = "the sums of an int8 kernel, with a scale for each channel"
+    UNIFORM = "floats with one positive scale"
+    SCALED = "floats with any other scale"
+
+
+Rule: TypeAlias = Callable[[Node, Sequence[Form]], Form | None]
+RULES: dict[str, Rule] = {}
+IGNORED = frozenset(
+    """Abs Cos Elu Erf Exp Gelu HSigmoid HSwish HardSigmoid Log LogSoftmax Mish Power ShapeOf Sigmoid Sin
+    SoftMax SoftPlus Sqrt Swish Tanh""".split()
+)
+"""The rewriting leaves these alone, whatever they read."""
+
+PLAIN, WEIGHT, CODES, SUMS, UNIFORM, SCALED = Form
+_SIGNED_WEIGHTS = Pattern(
+    lambda p, codes, scale: p.through(
+        ["ir.Convert", "ir.Reshape"], p.ir.Multiply(p.ir.Convert(codes, ...), scale, ...)
+    )
+)
+
+
+def _rule(op_types: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types.split(), rule))
+        return rule
+
+    return register
+
+
+def kernel_weights(node: Node) -> Tensor | None:
+    """The codes of a product's weights, if they are int8 with no zero point and a scale for each output."""
+    weights = node.inputs[1]
+    match = weights and _SIGNED_WEIGHTS.match(weights)
+    if not weights or not match:
+        return None
+    codes, scales = match.bindings["codes"].fact.value, match.bindings["scale"].fact.value
+    if not codes or not scales or codes.type is not ElementType.INT8:
+        return None
+    if node.op_type == "MatMul":
+        axis = 0 if node.attributes["transpose_b"] else 1
+        if len(codes.shape) != 2 or codes.shape != weights.shape:
+            return None
+    else:
+        axis = int(node.op_type == "ConvolutionBackpropData")
+        if len(codes.shape) != weights.rank - (node.op_type == "GroupConvolution"):
+            return None
+    for_each_output = tuple(size if k == axis else 1 for k, size in enumerate(codes.shape))
+    return codes if scales.size == 1 or scales.shape == for_each_output else None
+
+
+@_rule("Convolution ConvolutionBackpropData GroupConvolution")
+def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
+    return SUMS if forms[0] is CODES and kernel_weights(node) else None
+
+
+@_rule("MatMul")
+def product(node: Node, forms: Sequence[Form]) -> Form | None:
+    """Two activations are multiplied in floats. With a zero point on the second, the runtime sees to that."""
+    a, b = _operands(node)
+    if min(a.rank, b.rank) < 2 or node.attributes["transpose_a"]:
+        return None
+    if forms[0] is CODES and kernel_weights(node):
+        return SUMS
+    if forms[1] is CODES and forms[0] is not WEIGHT and _has_zero_point(b):
+        return PLAIN if forms[0] in (CODES, PLAIN) else None
+    return PLAIN if {*forms} <= {PLAIN, UNIFORM} else None
+
+
+@_rule("FakeQuantize")
+def quantizer(node: Node, forms: Sequence[Form]) -> Form | None:
+    return None if forms[0] is SCALED else CODES
+
+
+@_rule("Add")
+def sum_(node: Node, forms: Sequence[Form]) -> Form | None:
+    a, b = _operands(node)
+    if forms == [SUMS, WEIGHT] and a.node and a.node.op_type != "Add" and _is_bias(a.node, b):
+        return SUMS
+    if {*forms} <= {CODES, PLAIN, WEIGHT} and _is_quantized(node):
+        shapes = {x.shape for x, form in zip((a, b), forms, strict=True) if form is not WEIGHT}
+        return UNIFORM if shapes == {node.outputs[0].shape} else None
+    return None
+
+
+@_rule("Multiply")
+def gate(node: Node, forms: Sequence[Form]) -> Form | None:
+    if forms == [CODES, CODES] and _is_quantized(node):
+        return UNIFORM
+    return UNIFORM if {*forms} == {UNIFORM, PLAIN} else None
+
+
+@_rule("ReLU")
+def rectifier(node: Node, forms: Sequence[Form]) -> Form | None:
+    return SUMS if forms == [SUMS] and _is_quantized(node) else None
+
+
+@_rule("Convert")
+def change_of_float_type(node: Node, forms: Sequence[Form]) -> Form | None:
+    """The device computes halves as float32, and drops the layer."""
+    return forms[0] if _operands(node)[0].type.is_float and node.outputs[0].type.is_float else None
+
+
+@_rule("MaxPool Reshape Squeeze Transpose Unsqueeze VariadicSplit")
+def movement(node: Node, forms: Sequence[Form]) -> Form | None:
+    return CODES if forms[0] is CODES and all(y.fact.shape for y in node.outputs) else None
+
+
+@_rule("Interpolate")
+def repetition(node: Node, forms: Sequence[Form]) -> Form | None:
+    return CODES if forms[0] is CODES and node.attributes["mode"] == "nearest" else None
+
+
+@_rule("Concat")
+def join(node: Node, forms: Sequence[Form]) -> Form | None:
+    is_along_channels = node.outputs[0].rank == 4 and node.attributes["axis"] in (1, -3)
+    return SUMS if {*forms} == {CODES} and is_along_channels and _is_quantized(node) else None
+
+
+def _operands(node: Node) -> list[Value]:
+    return [x for x in node.inputs if x]
+
+
+def _is_quantized(node: Node) -> bool:
+    """Whether its result goes only to quantizers, which take in its scale."""
+    y = node.outputs[0]
+    return not y.is_output and all(user.op_type in ("FakeQuantize", "ShapeOf") for user in y.consumers)
+
+
+def _is_bias(product: Node, bias: Value) -> bool:
+    shape, rank = bias.fact.static_shape, product.outputs[0].rank
+    if shape is None or len(shape) > rank:
+        return False
+    axis = -1 if product.op_type == "MatMul" else 1
+    return math.prod(shape) == ((1,) * rank + shape)[-rank:][axis] == product.outputs[0].shape[axis]
+
+
+def _has_zero_point(codes: Value) -> bool:
+    """Whether int8 could not hold these codes without one."""
+    while codes.node and codes.node.op_type != "FakeQuantize":
+        codes = _operands(codes.node)[0]
+    assert codes.node is not None
+    low, high = (number_in(limit) or 0 for limit in codes.node.inputs[3:])
+    return abs(255 * low / (high - low) + 128) > 0.9
