@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ __all__ = [
     "Pass",
     "PassContext",
     "Runner",
+    "Session",
 ]
 
 API_VERSION = 2
@@ -156,6 +158,29 @@ class Outline:
     """For the name of each source node, the layers that were made from it."""
     types: frozenset[ElementType]
     """The element types that it stores or computes in."""
+    tensors: frozenset[str] = frozenset()
+    """The names that the tensors of its main graph have."""
+    states: Sequence[str] = ()
+    """Its variables. The name of each joins those of the source's input and output that it stands for."""
+    weights: Mapping[ElementType, int] = field(default_factory=dict)
+    """For each type, the number of elements in its constants of two or more dims."""
+
+
+class Session(ABC):
+    """One file on one device. It is pickled to a child process, where its methods are called."""
+
+    runtime: str = ""
+    """What the report calls it, if not what the runner does."""
+
+    @abstractmethod
+    def run(
+        self, inputs: Mapping[str, Array], names: Sequence[str], replaced: Mapping[str, Array] = {}
+    ) -> Mapping[str, Array]:
+        """As `Runner.run`. Readers of a `replaced` tensor get that value, but it is shown as computed."""
+
+    def arithmetic(self) -> ElementType:
+        """The narrowest type that the device, of its own accord, computes this file in."""
+        return ElementType.FLOAT
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +193,10 @@ class Runner:
     InvalidModelError if the model fails on these inputs.
 
     With `outline`, `verify` finds the shapes, cuts and precision of a conversion by itself.
-    `read_data(folder, names)` reads sets of inputs from a folder in the format's own layout.
+    `read_data(folder, names)` reads sets of inputs from a folder in the format's own layout, and
+    `read_outputs` the outputs that are stored with them. With `session(path, device, precision)`, `verify`
+    runs the file in a child process, on the user's device, and stretch by stretch. Either choice may be
+    None, for the CPU and "f32"; the other precision is "default".
     """
 
     format: str
@@ -176,3 +204,5 @@ class Runner:
     runtime: str = ""
     outline: Callable[[Path], Outline] | None = None
     read_data: Callable[[Path, Sequence[str]], Sequence[Mapping[str, Array]]] | None = None
+    read_outputs: Callable[[Path, Sequence[str]], Sequence[Mapping[str, Array]]] | None = None
+    session: Callable[[Path, str | None, str | None], Session] | None = None

@@ -12,6 +12,10 @@ import click
 from graphferry import GraphferryError, Toolkit
 from graphferry.errors import UsageError
 
+with_precision = click.option(
+    "--precision", metavar="f32|default", help="Verify in float32, or in the device's default precision."
+)
+
 
 def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
     """Add the plugin options and --debug to a command, which gets a Toolkit as its first argument."""
