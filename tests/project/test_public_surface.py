@@ -6,7 +6,9 @@ After one that is, run this file as a script to rewrite public_surface.txt.
 import enum
 import importlib
 import inspect
+import itertools
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,6 +85,31 @@ def surface():
 
 def test_the_surface_is_the_pinned_one():
     assert surface() == PINNED.read_text("utf-8").splitlines()
+
+
+def by_name(lines):
+    """For each full name in a surface, its parameters or its members."""
+    found, owner = {}, ""
+    for line in lines:
+        name, *rest = re.split(r"[(:] ?", line.strip().removesuffix(")"), maxsplit=1)
+        owner = owner if name.startswith(".") else name
+        found[name if name == owner else owner + name] = re.split(r",? ", "".join(rest)) if any(rest) else []
+    return found
+
+
+def test_every_released_call_still_works():
+    """Parameters may be added only with defaults, and only where no position moves."""
+    current = by_name(surface())
+    for name, old in by_name(
+        PINNED.with_name("released_surface.txt").read_text("utf-8").splitlines()
+    ).items():
+        new = current[name]
+        positional = list(itertools.takewhile(lambda word: not word.startswith("*"), old))
+        assert new[: len(positional)] == positional, name
+        assert set(old) <= set(new), name
+        assert all("=" in word or word.startswith("*") or word.isupper() for word in set(new) - set(old)), (
+            name
+        )
 
 
 def test_every_module_that_makes_promises_is_in_the_docs():

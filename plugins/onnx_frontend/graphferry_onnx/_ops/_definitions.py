@@ -14,7 +14,12 @@ from graphferry.opset import OPSET
 from graphferry_onnx._read.protobuf import open_bytes
 from graphferry_onnx._read.translate import translate
 
-_VERSIONS = {"": OPSET, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
+_VERSIONS = {
+    "": min(OPSET, onnx.defs.onnx_opset_version()),
+    "ai.onnx.ml": 5,
+    "ai.onnx.preview": 1,
+    "ai.onnx.preview.training": 1,
+}
 _LOCAL = "graphferry.body"
 _MAX_SHOWN = 64  # The most elements of a constant operand that shape inference is given.
 _FAILURES = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
@@ -97,7 +102,12 @@ def values_of(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
 
 
 def _schema(node: Node) -> Any:
-    return onnx.defs.get_schema(node.op_type, _VERSIONS[node.domain], node.domain)
+    """The op's definition. An older onnx package may lack the op, or one of its attributes."""
+    if onnx.defs.has(node.op_type, node.domain):
+        schema = onnx.defs.get_schema(node.op_type, _VERSIONS[node.domain], node.domain)
+        if node.attributes.keys() <= schema.attributes.keys():
+            return schema
+    raise Unsupported(f"onnx {onnx.__version__} does not define this form; a newer onnx may")
 
 
 def _proto(node: Node) -> onnx.NodeProto:
