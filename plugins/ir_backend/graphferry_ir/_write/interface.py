@@ -1,15 +1,13 @@
-"""What callers see of a model: the names of its inputs and outputs, and its metadata."""
+"""What callers see of a model: its inputs and outputs, and their names."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from lxml import etree
-
 from graphferry.formats import UniqueNames
-from graphferry.graph import ElementType, Expr, Graph, Model, Node, Value
+from graphferry.graph import ElementType, Graph, Node, Value
 from graphferry.plugin import Export
 from graphferry_ir._workarounds._workaround import barrier_op
-from graphferry_ir._write.names import tensor_name, xml_text
+from graphferry_ir._write.names import tensor_name
 
 
 def separate_outputs(graph: Graph, options: Mapping[str, Any]) -> None:
@@ -58,21 +56,3 @@ def interface_names(graph: Graph, export: Export) -> dict[Value, str]:
         if names[value] != name:
             export.warn(f"IR cannot hold the name {name!r}, so it is now {names[value]!r}")
     return names
-
-
-def model_info(model: Model) -> etree._Element:
-    """Metadata goes where ovc puts it. IR has no named dims, so their names are kept here too."""
-    dims = {
-        value.name: ",".join(dim.name or "?" if isinstance(dim, Expr) else str(dim) for dim in value.shape)
-        for value in model.graph.inputs
-        if any(isinstance(dim, Expr) and dim.name for dim in value.fact.shape or ())
-    }
-    info = etree.Element("rt_info")
-    for group, entries in ("framework", model.metadata), ("input_dims", dims):
-        parent = etree.SubElement(info, group) if entries else info
-        for key, text in entries.items():
-            if key.isascii() and key.isidentifier() and key != "info":
-                etree.SubElement(parent, key, value=xml_text(text))
-            else:
-                etree.SubElement(parent, "info", name=xml_text(key), value=xml_text(text))
-    return info

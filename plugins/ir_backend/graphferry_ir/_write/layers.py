@@ -29,10 +29,12 @@ class Layer(NamedTuple):
     fused_names: str = ""
     is_decompression: bool = False
     is_precise: bool = False
+    layout: str = ""
+    """That of its one output."""
 
     def encode(self) -> bytes:
         """Its element, which ends in END."""
-        head, data, inputs, outputs, fused_names, is_decompression, is_precise = self
+        head, data, inputs, outputs, fused_names, is_decompression, is_precise, layout = self
         values = [*head.values(), *data.values()]
         if fused_names:
             values.append(fused_names)
@@ -48,7 +50,7 @@ class Layer(NamedTuple):
         if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
             values = list(map(_escaped, values))
         marks = ("decompression",) * is_decompression + ("precise",) * is_precise
-        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), marks)
+        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), marks, layout)
         return (form % tuple(values)).encode()
 
 
@@ -64,6 +66,7 @@ def _form(
     ports: Sequence[tuple[int, bool]],
     is_fused: bool,
     marks: Sequence[str],
+    layout: str,
 ) -> str:
     """A layer with these attributes and ports. Each port is its rank, and whether it has names."""
     root = etree.Element("layer", dict.fromkeys(head, _BLANK))
@@ -86,4 +89,8 @@ def _form(
             port.set("names", _BLANK)
         for _ in range(rank):
             etree.SubElement(port, "dim").text = _BLANK
+        if layout:
+            etree.SubElement(
+                etree.SubElement(port, "rt_info"), "attribute", name="layout", version="0", layout=layout
+            )
     return etree.tostring(root, encoding="unicode")

@@ -1,16 +1,42 @@
-"""The metadata that OpenVINO's tools read: layouts, and Model API's `model_info`."""
+"""A model's metadata, with what OpenVINO's tools read: layouts, and Model API's `model_info`."""
 
 import ast
 import re
 from collections.abc import Mapping
 
-from graphferry.graph import Model
+from lxml import etree
+
+from graphferry.graph import Expr, Model, Value
+from graphferry_ir._write.names import xml_text
 
 _ULTRALYTICS_TYPES = {"detect": "YOLOv8", "classify": "Classification"}
 _MAX_NAMES = 1 << 20  # Characters of Ultralytics' table of names that are parsed.
 
 
-def input_layouts(model: Model) -> dict[str, str]:
+def model_info(model: Model) -> etree._Element:
+    """The model's <rt_info>: its metadata where ovc puts it, the names of its dims, and `model_info`."""
+    dims = {
+        value.name: ",".join(dim.name or "?" if isinstance(dim, Expr) else str(dim) for dim in value.shape)
+        for value in model.graph.inputs
+        if any(isinstance(dim, Expr) and dim.name for dim in value.fact.shape or ())
+    }
+    info = etree.Element("rt_info")
+    others = {key: text for key, text in model.metadata.items() if not key.startswith("model_info.")}
+    for group, entries in (
+        ("framework", others),
+        ("input_dims", dims),
+        ("model_info", _model_api_entries(model)),
+    ):
+        parent = etree.SubElement(info, group) if entries else info
+        for key, text in entries.items():
+            if key.isascii() and key.isidentifier() and key != "info":
+                etree.SubElement(parent, key, value=xml_text(text))
+            else:
+                etree.SubElement(parent, "info", name=xml_text(key), value=xml_text(text))
+    return info
+
+
+def input_layouts(model: Model) -> dict[Value, str]:
     """The layout of each input that has a known one, as in "[N,H,W,C]"."""
     default = "NCHW" if _is_ultralytics(model.metadata) else ""
     found = {}
@@ -19,11 +45,11 @@ def input_layouts(model: Model) -> dict[str, str]:
         if re.fullmatch("[NCDHW]+", letters) and len(set(letters)) == len(letters) == len(
             value.fact.shape or ()
         ):
-            found[value.name] = f"[{','.join(letters)}]"
+            found[value] = f"[{','.join(letters)}]"
     return found
 
 
-def model_api_entries(model: Model) -> dict[str, str]:
+def _model_api_entries(model: Model) -> dict[str, str]:
     """The entries of `model_info`. Model API runs the steps that they name, so ours are left out."""
     metadata = model.metadata
     entries = _from_ultralytics(metadata) if _is_ultralytics(metadata) else {}

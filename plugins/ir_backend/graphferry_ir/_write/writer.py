@@ -12,8 +12,9 @@ from graphferry.plugin import Export, OutputFile
 from graphferry_ir._releases import oldest_release
 from graphferry_ir._vocabulary import KEEP_FLOAT32, VERSIONS, attribute_text, shape_text, type_name
 from graphferry_ir._write.bodies import Bodies
-from graphferry_ir._write.interface import interface_names, model_info, separate_outputs
+from graphferry_ir._write.interface import interface_names, separate_outputs
 from graphferry_ir._write.layers import END, Layer
+from graphferry_ir._write.model_info import input_layouts, model_info
 from graphferry_ir._write.names import name_list, tensor_name, xml_text
 from graphferry_ir._write.states import attach_states
 from graphferry_ir._write.weights import Weights
@@ -35,7 +36,9 @@ def write(model: Model, export: Export) -> None:
         xml.write_declaration()
         # Some releases look for the version only in the first few hundred bytes.
         with xml.element("net", {"version": "11", "name": xml_text(graph.name or "model")}):
-            _Writer(xml, document, weights, interface_names(graph, export)).graph(graph, is_main=True)
+            _Writer(xml, document, weights, interface_names(graph, export), input_layouts(model)).graph(
+                graph, is_main=True
+            )
             xml.write(model_info(model))
 
 
@@ -48,9 +51,15 @@ def _widens_weights(convert: Node) -> bool:
 
 class _Writer:
     def __init__(
-        self, xml: Any, document: OutputFile, weights: Weights, interface: Mapping[Value, str]
+        self,
+        xml: Any,
+        document: OutputFile,
+        weights: Weights,
+        interface: Mapping[Value, str],
+        layouts: Mapping[Value, str],
     ) -> None:
         self._xml, self._document, self._weights, self._interface = xml, document, weights, interface
+        self._layouts = layouts
         self._layer_names = UniqueNames()
         self._tensor_names = set(interface.values())
 
@@ -90,7 +99,8 @@ class _Writer:
             data = {"shape": shape_text(fact.shape), "element_type": type_name(value.type)}
         except Unsupported as error:
             raise Unsupported(f"the input {value.name!r}: {error}") from error
-        return Layer(self._head(id, value.name, "Parameter", "opset1"), data, 0, [(fact, self._names(value))])
+        head = self._head(id, value.name, "Parameter", "opset1")
+        return Layer(head, data, 0, [(fact, self._names(value))], layout=self._layouts.get(value, ""))
 
     def _node(self, id: str, node: Node) -> None:
         bodies, attributes = None, node.attributes
