@@ -21,6 +21,7 @@ from graphferry.graph import (
     copy_runtime_info,
     replace_node,
 )
+from graphferry.graph._graph import POSTPONED
 from graphferry.graph._runtime_info import DECOMPRESSION, PRECISE, Mark, Sticky
 from graphferry.opset._facts.inference import infer_outputs
 from graphferry.opset._facts.shapes import normal_axis
@@ -126,6 +127,16 @@ class Builder:
         node = self._add(Node("Cast", [self._own(x)], {"to": type}))
         node.rt_info[DECOMPRESSION] = Mark()
         return self._infer(node).outputs[0]
+
+    def postpone(self, x: Value) -> Value:
+        """What constants alone make, as one constant that is computed in pieces when it is written.
+
+        Unlike folding, this holds even if it is larger than what it is made from.
+        """
+        if x.fact.value or x.node is None:
+            return x
+        x.node.rt_info[POSTPONED] = Mark()
+        return self.constant(self._infer(x.node).outputs[0].fact.value)
 
     def dim(self, x: Value, axis: int) -> Value:
         """The size of one axis, as an int64 scalar. It is a constant when it can be."""
