@@ -50,7 +50,6 @@ CASES = {
     ),
     "empty-product-unwritten": lambda: case("float[3,0] x", "y = MatMul (x, w)", x=(3, 0), w=(0, 4)),
     "rows-not-broadcast": lambda: case("float[n,4] x", "y = MatMul (x, w)", x=(5, 4), w=(3, 4, 6)),
-    "expand-keeps-empty-axis": lambda: case("float[n,1] x", "y = Expand (x, shape)", x=(2, 1), shape=[1, 0]),
     "tile-unwritten": lambda: case(
         "float[2,3,4,5] x, int64[4] k", "y = Tile (x, k)", x=(2, 3, 4, 5), k=[7, 6, 4, 2]
     ),

@@ -11,9 +11,6 @@ from graphferry_ir._workarounds._workaround import Workaround
 
 lowers = Lowerings()
 
-kept_axis = Workaround(
-    "expand-keeps-empty-axis", "`Expand` keeps an axis of size 1 that should become empty."
-)
 dynamic_repeats = Workaround(
     "tile-unwritten", "`Tile` leaves its result unwritten for some run-time repeats."
 )
@@ -27,16 +24,6 @@ negative_pad = Workaround(
 )
 
 _INEXACT = 2**24 + 1
-
-
-@lowers("Expand")
-@kept_axis.lowering
-def expand_to_nothing(ir: Target, x: Value, shape: Value) -> Value | None:
-    if x.fact.shape is None or not x.type.bits or 0 not in (sizes := known_elements(shape) or ()):
-        return None
-    empty = [axis for axis in range(-min(x.rank, len(sizes)), 0) if sizes[axis] == 0]
-    x = ir.op.Slice(x, [0] * len(empty), [0] * len(empty), empty) if empty else x
-    return ir.Broadcast(x, shape, mode="bidirectional")
 
 
 @lowers("Tile")
