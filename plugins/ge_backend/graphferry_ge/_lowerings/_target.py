@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Operand, Target
+from graphferry_ge._chips import chip_of
 from graphferry_ge.opdesc._prototypes import PortSpec, Prototype, spread
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -26,12 +27,17 @@ _PRIMITIVE = ("Conv", "MatMul", "BatchMatMul", "NonMaxSuppression")
 """Only these are narrowed to float32. Other ops that lack float64 have a decomposition that keeps it."""
 
 
-class Ge(Target):
-    """Adds GE's ops. An output has the fact of the lowered node's, unless `out` says otherwise.
+class GeTarget(Target):
+    """Adds GE's ops, for any plugin's lowering.
 
     A literal takes the type of its port. If an op lacks the element type of its operands, it works in a
     wider one between two casts; where only a narrower one is left, the user is warned.
     """
+
+    @property
+    def chip(self) -> str:
+        """The family of chips to write for: "910B", "310P", "310B", or "" for all three."""
+        return chip_of(self.options)
 
     def many(
         self,
@@ -41,14 +47,22 @@ class Ge(Target):
         *inputs: Operand,
         **attributes: Any,
     ) -> tuple[Value, ...]:
-        prototype = Prototype.find(op_type)
-        assert prototype is not None, op_type
-        facts = [self._fact(k, out) for k, out in enumerate(outputs)]
+        types = [x.fact.type for x in inputs if isinstance(x, Value)]
+        if not (prototype := Prototype.find(op_type)) or "prototype" in attributes or None in types:
+            return super().many(op_type, outputs, *inputs, **attributes)
+        if types and outputs and isinstance(sums := outputs[0], Fact | ElementType):
+            prototype = prototype.form(types[0], sums.type if isinstance(sums, Fact) else sums)
         ports = list(zip(spread(prototype.inputs, len(inputs)), inputs, strict=False))
-        results = spread(prototype.outputs, len(facts))
-        stated = [(port, x.type) for port, x in ports if port.shared and isinstance(x, Value)] or [
-            (port, fact.type) for port, fact in zip(results, facts, strict=True) if port.shared and fact.type
+        results = spread(prototype.outputs, len(outputs))
+        if len(ports) < len(inputs) or len(results) != len(outputs):  # The writer names the fault.
+            return super().many(op_type, outputs, *inputs, **attributes)
+        stated = [(port, x.type) for port, x in ports if port.shared and isinstance(x, Value)]
+        usual = stated[0][1] if stated else next(iter(types), None)
+        facts = [
+            out if isinstance(out, Fact) else self._fact(k, out, results[k], usual)
+            for k, out in enumerate(outputs)
         ]
+        stated += [(p, fact.type) for p, fact in zip(results, facts, strict=True) if p.shared and fact.type]
         type = self._carrier(op_type, *stated[0]) if stated else None
         operands = [self._fit(x, port, type) for port, x in ports]
         if not stated or type is stated[0][1]:
@@ -57,13 +71,9 @@ class Ge(Target):
         made = super().many(op_type, wide, *operands, **attributes)
         return tuple(self.op.cast(y, fact.type or y.type) for y, fact in zip(made, facts, strict=True))
 
-    def _fact(self, index: int, out: Fact | ElementType | None) -> Fact:
-        if isinstance(out, Fact):
-            return out
-        fact = self.node.outputs[index].fact
-        if fact.kind != "tensor":
-            raise Unsupported(f"GE has no {fact.kind} type")
-        return Fact(out or self.node.outputs[index].type, fact.shape)
+    def _fact(self, index: int, type: ElementType | None, port: PortSpec, usual: ElementType | None) -> Fact:
+        """The fact of an output for which none is given: no shape, and the type that its port implies."""
+        return Fact(type or (port.types[0] if len(port.types) == 1 else usual))
 
     def _carrier(self, op_type: str, port: PortSpec, type: ElementType) -> ElementType:
         for candidate in (type, *_WIDER.get(type, ())):
@@ -85,31 +95,14 @@ class Ge(Target):
         return x if not port.shared and x.type in port.types else self.op.cast(x, type)
 
 
-class GeTarget(Target):
-    """What any plugin's lowering is given: a Ge for the shipped ops, with a Target's rule for facts."""
+class Ge(GeTarget):
+    """The target of the bundled lowerings. An output has the lowered node's fact, unless `out` differs."""
 
-    def many(
-        self,
-        op_type: str,
-        outputs: Sequence[Fact | ElementType | None],
-        /,
-        *inputs: Operand,
-        **attributes: Any,
-    ) -> tuple[Value, ...]:
-        first = next((x.fact.type for x in inputs[:1] if isinstance(x, Value)), None)
-        if "prototype" in attributes or not first or not Prototype.find(op_type):
-            return super().many(op_type, outputs, *inputs, **attributes)
-        facts = [
-            out if isinstance(out, Fact) else Fact(out or self._type_of(op_type, first)) for out in outputs
-        ]
-        return Ge(self.op, "ge", self.options).many(op_type, facts, *inputs, **attributes)
-
-    @staticmethod
-    def _type_of(op_type: str, first: ElementType) -> ElementType:
-        """The type of the first operand, unless the op's result can have only one type."""
-        prototype = Prototype.find(op_type)
-        types = prototype.outputs[0].types if prototype and prototype.outputs else ()
-        return types[0] if len(types) == 1 else first
+    def _fact(self, index: int, type: ElementType | None, port: PortSpec, usual: ElementType | None) -> Fact:
+        output = self.node.outputs[index]
+        if output.fact.kind != "tensor":
+            raise Unsupported(f"GE has no {output.fact.kind} type")
+        return Fact(type or output.type, output.fact.shape)
 
 
 class GeLowerings(Lowerings):

@@ -2,7 +2,6 @@
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
-from graphferry.postponed import make_postponed_constant
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 from graphferry_ge.opdesc._descs import TYPE_CODES
 
@@ -17,11 +16,8 @@ _RECENT = {_T.FLOAT8E4M3FN: 448.0, _T.FLOAT8E5M2: 57344.0, _T.FLOAT4E2M1: 6.0}
 @lowers("Cast")
 def cast(ge: Ge, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
     op, target = ge.op, ElementType(to)
-    if x.type > _T.BFLOAT16 and (stored := x.fact.value):
-        wide = _stored_as(x.type)
-        x = make_postponed_constant(
-            op.graph, wide, stored.shape, lambda: stored.numpy().astype(wide.dtype), x.name
-        )
+    if x.type > _T.BFLOAT16 and x.fact.value:
+        x = op.postpone(op.cast(x, _stored_as(x.type)))
     for type in x.type, target:
         if type in _RECENT:
             op.warn(f"only recent releases of CANN, on their newest chips, have {type}")
@@ -49,4 +45,6 @@ def bit_cast(ge: Ge, x: Value, *, to: int) -> Value:
     target = ElementType(to)
     if not {x.type, target} <= _COMMON - {_T.BFLOAT16}:
         raise Unsupported(f"GE cannot read {x.type} as {target}")
+    if x.fact.shape == ():  # Which GE refuses.
+        return ge.op.Reshape(ge.op.BitCast(ge.op.Reshape(x, [1]), to=to), [])
     return ge.Bitcast(x, type=target)

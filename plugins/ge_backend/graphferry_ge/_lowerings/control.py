@@ -1,4 +1,4 @@
-"""If and Loop. Captures stay the last operands, and `_exporter` hands them through a While."""
+"""If and Loop. Captures stay the last operands, and the exporter hands them through a While."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from graphferry.graph import ElementType, Expr, Fact, Graph, Value
 from graphferry.opset import Builder
+from graphferry_ge._format import SCAN_OUTPUT
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 
 lowers = GeLowerings()
@@ -37,7 +38,7 @@ def if_(ge: Ge, condition: Value, *captured: Value, **branches: Graph) -> Sequen
 
 @lowers("Loop")
 def loop(ge: Ge, count: Value | None, condition: Value | None, *operands: Value, body: Graph) -> list[Value]:
-    """A While whose state is the iteration, the condition, the carried values, and the rows so far."""
+    """A While whose state is the iteration, the condition, the carried values, and buffers of rows."""
     op, body = ge.op, body.copy()
     inner, carried = op.within(body), len(operands) - ge.node.captures
     captured, captures = list(operands[carried:]), body.inputs[2 + carried :]
@@ -54,41 +55,57 @@ def loop(ge: Ge, count: Value | None, condition: Value | None, *operands: Value,
         *body.outputs[1 : 1 + carried],
     ]
     rows = body.outputs[1 + carried :]
-    for row in rows:
-        _collect(op, inner, row, state, results)
+    count = count and op.Reshape(op.cast(count, _INT64), [])
+    is_counted = count is not None and all(x.ints() == (1,) for x in (body.outputs[0], state[1]))
+    sized = [
+        is_counted and x.fact.static_shape is not None and x.type is not ElementType.STRING for x in rows
+    ]
+    for row, is_sized in zip(rows, sized, strict=True):
+        state.append(_buffer(ge, row, count if is_sized else None))
+        fact = state[-1].fact if is_sized else Fact(row.type, (Expr.unknown(), *row.shape))
+        buffer = body.add_input("", fact.without_value())
+        room = buffer if is_sized else _with_room(inner, buffer, iteration, row)
+        results.append(_stored(Ge(inner, "ge", ge.options), room, iteration, row))
     body.inputs += captures
     if count:
-        captured.append(op.Reshape(op.cast(count, _INT64), []))
+        captured.append(count)
         body.add_input("", Fact(_INT64, ()))
     body.set_outputs(results)
     facts = [value.fact.without_value() for value in body.inputs[: len(state)]]
     test = _test(op, body, counts=count is not None)
     finals = list(_emit(ge, "While", facts, state + captured, len(captured), cond=test, body=body))
-    collected = iter(finals[2 + carried :])
     return finals[2 : 2 + carried] + [
-        next(collected)
-        if row.fact.static_shape is not None
-        else _stack(op, row, finals[0], next(collected), next(collected))
-        for row in rows
+        buffer if is_sized else op.Slice(buffer, [0], op.dims(finals[0]))
+        for buffer, is_sized in zip(finals[2 + carried :], sized, strict=True)
     ]
 
 
-def _collect(op: Builder, inner: Builder, row: Value, state: list[Value], results: list[Value]) -> None:
-    """Add the state in which a row is collected. Rows of no fixed shape are kept flat, beside their shape."""
-    fixed = row.fact.static_shape
-    state.append(op.constant(np.empty((0, *(fixed or ())), row.type.dtype), row.type))
-    earlier = inner.graph.add_input("", Fact(row.type, (Expr.unknown(), *(fixed or ()))))
-    latest = inner.Reshape(row, [-1]) if fixed is None else inner.Unsqueeze(row, [0])
-    results.append(inner.Concat(earlier, latest, axis=0))
-    if fixed is None:
-        state.append(op.dims([0] * row.rank))
-        inner.graph.add_input("", Fact(_INT64, (row.rank,)))
-        results.append(inner.Shape(row))
+def _buffer(ge: Ge, row: Value, count: Value | None) -> Value:
+    """Room for `count` rows, or else for none. TensorMove makes a copy that the loop may write to."""
+    op, dims = ge.op, [dim if isinstance(dim, int) else 0 for dim in row.shape]
+    if count is None:
+        return op.constant(np.empty((0, *dims), row.type.dtype), row.type)
+    zeros = op.ConstantOfShape(op.dims(op.Max(count, 0), dims), value=np.zeros(1, row.type.dtype))
+    return ge.TensorMove(zeros, out=zeros.fact)
 
 
-def _stack(op: Builder, row: Value, count: Value, flat: Value, shape: Value) -> Value:
-    dims = [dim if isinstance(dim, int) else op.Gather(shape, k) for k, dim in enumerate(row.shape)]
-    return op.Reshape(flat, op.dims(count, *dims), allowzero=1)
+def _with_room(op: Builder, buffer: Value, index: Value, row: Value) -> Value:
+    """The buffer, more than doubled if it is full, so that all the copies together take linear time."""
+    grown, same = op.within(Graph("full")), Graph("roomy")
+    old, latest = (grown.graph.add_input("", x.fact.without_value()) for x in (buffer, row))
+    same.set_outputs([same.add_input("", x.fact.without_value()) for x in (buffer, row)][:1])
+    if row.fact.static_shape is None:  # Only the first row shows what shape the empty buffer has.
+        old = grown.Reshape(old, grown.dims(grown.dim(old, 0), grown.Shape(latest)), allowzero=1)
+    grown.graph.set_outputs([grown.Concat(old, old, grown.Unsqueeze(latest, [0]), axis=0)])
+    is_full = op.GreaterOrEqual(index, op.dim(buffer, 0))
+    return op.many("If", 1, is_full, buffer, row, captures=2, then_branch=grown.graph, else_branch=same)[0]
+
+
+def _stored(ge: Ge, buffer: Value, index: Value, row: Value) -> Value:
+    """The buffer with a row written. ScatterNdUpdate works in place, where other scatters copy it all."""
+    operands = buffer, ge.op.Reshape(index, [1, 1]), ge.op.Unsqueeze(row, [0])
+    scatter = "TensorScatterUpdate" if row.type is ElementType.STRING else "ScatterNdUpdate"
+    return ge.call(scatter, *operands, out=buffer.fact, **{SCAN_OUTPUT: True})
 
 
 def _test(op: Builder, body: Graph, *, counts: bool) -> Graph:

@@ -16,6 +16,8 @@ _FOLDS = {"Max": "Maximum", "Min": "Minimum", "Sum": "Add"}
 
 @lowers(*TWINS)
 def twin(ge: Ge, *operands: Value) -> Value:
+    if ge.node.op_type == "IsNaN" and ge.chip in ("310P", "310B"):  # Whose AI Core has no IsNan.
+        return ge.op.Not(ge.op.Equal(*operands, *operands))
     return ge.call(TWINS[ge.node.op_type], *operands)
 
 
@@ -110,7 +112,11 @@ def swish(ge: Ge, x: Value, *, alpha: float) -> Value:
 def gelu(ge: Ge, x: Value, *, approximate: str) -> Value:
     if approximate not in ("none", "tanh"):
         raise Unsupported(f"{approximate=} is not supported")
-    return ge.GeluV2(x, approximate=approximate)
+    if ge.chip in ("910B", "310P"):
+        return ge.GeluV2(x, approximate=approximate)
+    if approximate == "none":  # ATC fuses the spelled-out form by itself.
+        raise Unsupported("the 310B has only the tanh form of Gelu")
+    return ge.Gelu(x)
 
 
 @lowers("RandomUniformLike")

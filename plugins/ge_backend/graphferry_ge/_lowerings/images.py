@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
-from graphferry.opset import normal_axes
+from graphferry.graph import ElementType, Value, bounds
+from graphferry.opset import known_dim, normal_axes, size_of
+from graphferry_ge._format import QUANTIZED
+from graphferry_ge._lowerings._sums import scaled_sums
 from graphferry_ge._lowerings._target import Ge, GeLowerings
+from graphferry_ge._write.limits import MAX_STRIDE, MAX_WINDOW
 
 lowers = GeLowerings()
 
 _Ints: TypeAlias = tuple[int, ...] | None
-_MAX_WINDOW, _MAX_STRIDE = 255, 63
 _NEAREST = {  # The flags align_corners and half_pixel_centers.
     ("asymmetric", "floor"): (False, False),
     ("half_pixel", "round_prefer_ceil"): (False, True),
@@ -32,6 +32,9 @@ def _as_image(ge: Ge, *operands: Value | None) -> Value:
     if pads := attributes.get("pads"):
         attributes["pads"] = (0, pads[0], 0, pads[1])
     images = [op.Unsqueeze(x, [2]) if x and x.rank == 3 else x for x in operands]
+    for image, x in zip(images, operands, strict=True):
+        if image and x and QUANTIZED in x.rt_info:
+            image.rt_info[QUANTIZED] = x.rt_info[QUANTIZED]
     return op.Squeeze(op.call(ge.node.op_type, *images, **attributes), [2])
 
 
@@ -64,12 +67,40 @@ def conv(
     pads: _Ints,
     strides: _Ints,
 ) -> Value:
+    if scaled := scaled_sums(ge, x, size_of(w.shape[1:])):
+        return scaled
     if w.rank == 3:
-        return _as_image(ge, x, w, b)
-    geometry = _geometry(w, strides, pads)
-    return ge.call(
-        f"Conv{w.rank - 2}D", x, w, b, dilations=_on_all_axes(w, dilations), groups=group, **geometry
-    )
+        return _by_frames(ge, x, w, b) or _as_image(ge, x, w, b)
+    window = _geometry(w, strides, pads) | {"dilations": _on_all_axes(w, dilations), "groups": group}
+    if QUANTIZED in w.rt_info:
+        from graphferry_ge._lowerings._products import int8_conv
+
+        if y := int8_conv(ge, x, w, b, window):
+            return y
+    return ge.call(f"Conv{w.rank - 2}D", x, w, b, **window)
+
+
+def _by_frames(ge: Ge, x: Value, w: Value, b: Value | None) -> Value | None:
+    """A 1-D convolution with too long a window or stride, with the stride folded into the channels."""
+    op, attributes, size = ge.op, ge.node.attributes, w.shape[2]
+    (stride,), (before, after) = attributes.get("strides") or (1,), attributes.get("pads") or (0, 0)
+    if not isinstance(size, int) or (size <= MAX_WINDOW and stride <= MAX_STRIDE):
+        return None
+    if size > MAX_WINDOW * stride or max(attributes.get("dilations") or (1,)) > 1:
+        return None
+
+    def framed(line: Value, channels: int, before: int, after: int) -> Value:
+        line = op.Pad(line, [0, 0, before, 0, 0, after]) if before or after else line
+        batch, frames = op.dim(line, 0), op.Div(op.dim(line, 2), stride)
+        whole = op.Slice(line, [0], [op.Mul(frames, stride)], [2])
+        cut = op.Reshape(whole, [batch, channels, frames, stride], allowzero=1)
+        return op.Reshape(
+            op.Transpose(cut, perm=(0, 1, 3, 2)), [batch, channels * stride, frames], allowzero=1
+        )
+
+    spare, group = -size % stride, attributes.get("group", 1)
+    frames = framed(x, known_dim(w, 1) * group, before, after + spare)
+    return op.Conv(frames, framed(w, known_dim(w, 1), 0, spare), b, group=group)
 
 
 @lowers("ConvTranspose")
@@ -86,7 +117,7 @@ def conv_transpose(
     pads: _Ints,
     strides: _Ints,
 ) -> Value:
-    """An input_size of zeros asks GE to work out the shape of the result."""
+    """Its input_size is the shape of the result. Zeros ask GE to work that out."""
     if w.rank == 3:
         return _as_image(ge, x, w, b)
     geometry, extras = _geometry(w, strides, pads), _on_all_axes(w, output_padding, 0)
@@ -95,11 +126,12 @@ def conv_transpose(
     if b and w.rank == 5:  # Conv3DTranspose only reserves its bias.
         return ge.op.Add(ge.op.ConvTranspose(x, w, **ge.node.attributes), ge.op.Reshape(b, [-1, 1, 1, 1]))
     geometry |= {"dilations": _on_all_axes(w, dilations), "groups": group, "output_padding": extras}
-    return ge.call(f"Conv{w.rank - 2}DTranspose", [0] * w.rank, x, w, b, **geometry)
+    size = ge.node.outputs[0].fact.static_shape or (0,) * w.rank
+    return ge.call(f"Conv{w.rank - 2}DTranspose", size, x, w, b, **geometry)
 
 
 def _pool(x: Value, kernel: tuple[int, ...], strides: _Ints, pads: _Ints, dilations: _Ints) -> dict[str, Any]:
-    if math.prod(kernel) > _MAX_WINDOW or max(strides or [1]) > _MAX_STRIDE or max(dilations or [1]) > 1:
+    if math.prod(kernel) > MAX_WINDOW or max(strides or [1]) > MAX_STRIDE or max(dilations or [1]) > 1:
         raise Unsupported("GE's pools take no dilations, and no window or stride so large")
     if pads and any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True)):
         raise Unsupported("GE leaves open what a window gives that holds only padding")
@@ -175,8 +207,12 @@ def resize(
         return ge.ResizeNearestNeighborV2(
             x, op.dims(*dims[2:]), align_corners=corners, half_pixel_centers=centres
         )
-    nothing, target = np.empty(0, np.float32), op.cast(op.dims(*dims), ElementType.INT32)
-    return ge.Resize(x, nothing, nothing, target, mode=mode, coordinate_transformation_mode=coordinates)
+    for axis in (2, 3) if coordinates == "pytorch_half_pixel" else ():  # A sole pixel is the first one.
+        size = ge.node.outputs[0].shape[axis]
+        if size == 1 or (sizes and sizes.fact.shape != (0,) and bounds(size)[0] <= 1):
+            x = op.Slice(x, [0], [op.Where(op.Equal(dims[axis], 1), 1, op.dim(x, axis))], [axis])
+    flags = {"align_corners": coordinates == "align_corners", "half_pixel_centers": "half" in coordinates}
+    return op.cast(ge.ResizeBilinearV2(x, op.dims(*dims[2:]), out=ElementType.FLOAT, **flags), x.type)
 
 
 def _new_sizes(
@@ -208,17 +244,3 @@ def grid_sample(ge: Ge, x: Value, grid: Value, *, align_corners: int, padding_mo
     return ge.call(
         f"GridSampler{x.rank - 2}D", x, grid, padding_mode=padding_mode, align_corners=align_corners
     )
-
-
-@lowers("NonMaxSuppression")
-def non_max_suppression(
-    ge: Ge, boxes: Value, scores: Value, *limits: Value | None, center_point_box: int
-) -> Value:
-    op = ge.op
-    most, *thresholds = [limit and op.Reshape(limit, []) for limit in limits] or [None]
-    most = op.Min(most, 2**31 - 1) if most else op.constant(0)
-    int32 = ElementType.INT32
-    found = ge.NonMaxSuppressionV6(
-        boxes, scores, most, *thresholds, center_point_box=center_point_box, out=int32
-    )
-    return op.cast(found, ElementType.INT64)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value
 from graphferry.opset import known_dim, normal_axis
+from graphferry_ge._format import QUANTIZED
+from graphferry_ge._lowerings._sums import scaled_sums
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 
 lowers = GeLowerings()
@@ -19,9 +21,20 @@ def _require(x: Value, *, ranks: Sequence[int] = (), stash_type: int = _FLOAT) -
         raise Unsupported(f"GE's fused op does not take {x.fact}")
 
 
+def _quantized(ge: Ge, a: Value, b: Value, bias: Value | None = None, *, transposed: bool) -> Value | None:
+    """The chip's own form of a product with quantized weights, if it has one."""
+    if QUANTIZED not in b.rt_info:
+        return None
+    from graphferry_ge._lowerings._products import quantized_matmul
+
+    return quantized_matmul(ge, a, b, bias, transposed=transposed)
+
+
 @lowers("MatMul")
 def matmul(ge: Ge, a: Value, b: Value) -> Value:
     op = ge.op
+    if y := scaled_sums(ge, a, a.shape[-1]) or _quantized(ge, a, b, transposed=False):
+        return y
     if b.fact.shape is not None and b.rank == 1:
         return op.Squeeze(op.MatMul(a, op.Unsqueeze(b, [1])), [-1])
     if a.fact.shape is not None and a.rank == 1:
@@ -34,6 +47,8 @@ def gemm(ge: Ge, a: Value, b: Value, c: Value | None = None, *, transA: int, tra
     """GE's products transpose their own operands, so the weights are copied untouched."""
     if not a.type.is_float or a.rank < 2 or b.rank != 2:
         raise Unsupported("GE's products take no vectors, and only floats")
+    if not transA and (y := _quantized(ge, a, b, c, transposed=bool(transB))):
+        return y
     is_bias = c is not None and c.fact.shape == (b.shape[not transB],)
     if a.rank == 2:
         product = ge.MatMulV2(a, b, c if is_bias else None, transpose_x1=transA, transpose_x2=transB)
@@ -109,6 +124,8 @@ def layer_norm(
 @lowers("RMSNormalization")
 def rms_norm(ge: Ge, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
     """The shape of GE's scale says which axes are reduced."""
+    if ge.chip not in ("910B", "310P"):
+        raise Unsupported("the 310B has no RmsNorm")
     _require(x, stash_type=stash_type)
     axis = normal_axis(axis, x.rank)
     if (scale.type, scale.shape) != (x.type, x.shape[axis:]):
@@ -151,6 +168,12 @@ def recurrent(
         raise Unsupported(f"Common{kind} takes no peepholes, and no {direction=}")
     if activations and tuple(name.lower() for name in activations) != _GATES[kind] * directions:
         raise Unsupported(f"Common{kind} has only the usual activations")
+    if kind == "GRU" and (not linear_before_reset or direction == "reverse"):
+        raise Unsupported("ATC runs every CommonGRU with linear_before_reset, and none backwards alone")
+    for weight in (w, r) if kind == "LSTM" else ():
+        if not (weight.node and weight.fact.value):
+            raise Unsupported("CommonLSTM needs constant weights")
+        weight.node.rt_info["precise"] = True  # Compression would put a Cast in between.
     steps, batch, hidden = *x.shape[:2], known_dim(r, -1)
     states = [Fact(x.type, (directions, batch, hidden))] * (2 if kind == "LSTM" else 1)
     return ge.many(
@@ -162,5 +185,5 @@ def recurrent(
         *others[:4],
         direction=direction,
         hidden_size=hidden,
-        linear_before_reset=linear_before_reset,
+        linear_before_reset=linear_before_reset and 1,
     )

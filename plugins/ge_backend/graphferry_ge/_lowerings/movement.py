@@ -128,6 +128,8 @@ def expand(ge: Ge, x: Value, shape: Value) -> Value:
 def range_(ge: Ge, start: Value, limit: Value, delta: Value) -> Value:
     """GE's Range is TensorFlow's, which fails where ONNX's is empty, so the limit is held at the start."""
     op = ge.op
+    if start.type.is_float and start.type.bits < 32:  # GE's result would be float32 in any case.
+        return op.cast(op.Range(*(op.cast(x, ElementType.FLOAT) for x in (start, limit, delta))), start.type)
     start, limit, delta = (op.Reshape(x, []) for x in (start, limit, delta))
     return ge.Range(start, reachable_limit(op, start, limit, delta), delta)
 

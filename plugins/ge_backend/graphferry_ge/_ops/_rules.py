@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from graphferry.opset import OpRules
+from graphferry.errors import Unsupported
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Builder, OpRules
 from graphferry_ge._format import DOMAIN
 from graphferry_ge.opdesc import Prototype
 
@@ -22,3 +24,10 @@ class GeRules(OpRules):
             return function
 
         return register
+
+
+def int8_zero_point(op: Builder, offset: float) -> Value:
+    """The offset of an AscendQuant, as the zero point of the product that reads it."""
+    if offset not in range(-128, 128):
+        raise Unsupported(f"the offset {offset} of its AscendQuant is no int8")
+    return op.constant(int(offset), ElementType.INT8)

@@ -17,6 +17,7 @@ _STANDARD = {name: op for op, name in TWINS.items()} | {
     "Maximum": "Max",
     "Minimum": "Min",
     "Pow": "Pow",
+    "TensorMove": "Identity",
 }
 _WEIGHT_SIZE = 1024
 
@@ -83,8 +84,8 @@ def swish(op: Builder, x: Value, *, scale: float) -> Value:
     return op.Swish(x, alpha=scale)
 
 
-@rules.reads("GeluV2")
-def gelu(op: Builder, x: Value, *, approximate: str) -> Value:
+@rules.reads("Gelu", "GeluV2")
+def gelu(op: Builder, x: Value, *, approximate: str = "tanh") -> Value:
     return op.Gelu(x, approximate=approximate)
 
 

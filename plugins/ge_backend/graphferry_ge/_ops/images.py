@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Builder, known_ints
-from graphferry_ge._ops._rules import GeRules
+from graphferry_ge._ops._rules import GeRules, int8_zero_point
 
 rules = GeRules()
 
@@ -75,12 +75,21 @@ def conv(
     groups: int,
     data_format: str,
     padding: str = "",
+    zero_point: float = 0,
     x_layout: str,
     filter_layout: str,
 ) -> Value:
     """TensorFlow's graphs bring the attribute padding, which comes before pads."""
     window = _window(data_format, strides, pads, padding if padding in ("SAME", "VALID") else "CALCULATED")
     window |= {"dilations": _spatial(dilations, data_format), "group": groups}
+    if x.type is ElementType.INT8 and not offset:
+        kernel = _standard(op, w, filter_layout)
+
+        def sums(image: Value) -> Value:
+            y = op.ConvInteger(image, kernel, int8_zero_point(op, zero_point), **window)
+            return op.Add(y, op.Reshape(bias, [-1] + [1] * (x.rank - 2))) if bias else y
+
+        return _on_image(op, x, data_format, sums)
     operands = _plain_filter(op, w, offset), bias and op.cast(bias, x.type)
     return _on_image(op, x, data_format, lambda image: op.Conv(image, *operands, **window))
 
@@ -253,19 +262,34 @@ def blocks(
     return _on_image(op, x, data_format, lambda image: op.call(kind, image, blocksize=block_size, mode=mode))
 
 
+def _coordinates(align_corners: bool, half_pixel_centers: bool) -> str:
+    if align_corners and half_pixel_centers:
+        raise InvalidModelError("align_corners and half_pixel_centers exclude each other")
+    return "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+
+
 @rules.reads("ResizeNearestNeighborV2")
 def resize_nearest(
     op: Builder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, x_layout: str
 ) -> Value:
     """TensorFlow takes floor(i * scale) or floor((i + 0.5) * scale), and between corners it rounds up."""
-    if align_corners and half_pixel_centers:
-        raise InvalidModelError("align_corners and half_pixel_centers exclude each other")
-    coordinates = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+    coordinates = _coordinates(align_corners, half_pixel_centers)
     attributes = {
         "axes": (2, 3),
         "coordinate_transformation_mode": coordinates,
         "nearest_mode": "floor" if coordinates == "asymmetric" else "round_prefer_ceil",
     }
+    return _on_image(op, x, x_layout, lambda image: op.Resize(image, None, None, op.dims(size), **attributes))
+
+
+@rules.reads("ResizeBilinearV2")
+def resize_bilinear(
+    op: Builder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool, x_layout: str
+) -> Value:
+    """The result is float32, whatever the image is."""
+    coordinates = _coordinates(align_corners, half_pixel_centers)
+    attributes = {"axes": (2, 3), "coordinate_transformation_mode": coordinates, "mode": "linear"}
+    x = op.cast(x, ElementType.FLOAT)
     return _on_image(op, x, x_layout, lambda image: op.Resize(image, None, None, op.dims(size), **attributes))
 
 
@@ -278,7 +302,17 @@ def resize(
     mode: str,
     nearest_mode: str,
     x_layout: str,
+    as_onnx: bool = False,
+    is_from_onnx: bool = False,
 ) -> Value:
+    """ATC makes ResizeBilinearV2 of a linear one, and centres the pixels for pytorch_half_pixel only."""
+    if mode == "linear" and not as_onnx:
+        if not is_from_onnx and x.fact.static_shape is None:
+            raise Unsupported("with free dims and no resize_original_type, ATC has no linear kernel for it")
+        coordinate_transformation_mode = _coordinates(
+            coordinate_transformation_mode == "align_corners",
+            coordinate_transformation_mode == "pytorch_half_pixel",
+        )
     roi, scales, sizes = (None if v is None or v.fact.shape == (0,) else v for v in operands)
     return op.Resize(
         x,
@@ -304,10 +338,17 @@ def non_max_suppression(
     most: Value | None,
     *thresholds: Value | None,
     center_point_box: int,
+    as_onnx: bool = False,
 ) -> Value:
+    """There is a row for each box that could be selected, and the spare ones are -1."""
     floats: Sequence[Value | None] = [
         x and op.cast(x, ElementType.FLOAT) for x in (boxes, scores, *thresholds)
     ]
     most = most and op.cast(most, ElementType.INT64)
     found = op.NonMaxSuppression(*floats[:2], most, *floats[2:], center_point_box=center_point_box)
+    if not as_onnx:
+        limit = op.Min(op.dim(scores, 2), max(known_ints(most)[0], 0) if most else 0)
+        rows = op.Mul(op.Mul(op.dim(scores, 0), op.dim(scores, 1)), limit)
+        padded = op.Concat(found, op.Expand(op.constant(-1), [rows, 3]), axis=0)
+        found = op.Slice(padded, [0], [rows])
     return op.cast(found, ElementType.INT32)

@@ -5,27 +5,13 @@ from collections.abc import Sequence
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Builder, length_of, normal_axis
-from graphferry_ge._ops._rules import GeRules
+from graphferry_ge._ops._rules import GeRules, int8_zero_point
 from graphferry_ge._ops.movement import sole_int
 
 rules = GeRules()
 
 
-def _product(
-    op: Builder, a: Value, b: Value, bias: Value | None, offset: Value | None, flips: tuple[bool, bool]
-) -> Value:
-    if offset or a.type is ElementType.INT8:
-        raise Unsupported("its quantized form is not supported")
-    if any(flips) and a.rank >= b.rank == 2:
-        return op.Gemm(a, b, bias, transA=int(flips[0]), transB=int(flips[1]))
-    a, b = (
-        op.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
-        for x, flip in zip((a, b), flips, strict=True)
-    )
-    return op.Add(op.MatMul(a, b), op.cast(bias, a.type)) if bias else op.MatMul(a, b)
-
-
-@rules.reads("MatMulV2")
+@rules.reads("MatMulV2", "BatchMatMulV2")
 def matmul(
     op: Builder,
     a: Value,
@@ -33,17 +19,23 @@ def matmul(
     bias: Value | None,
     offset: Value | None,
     *,
-    transpose_x1: bool,
-    transpose_x2: bool,
+    transpose_x1: bool = False,
+    transpose_x2: bool = False,
+    adj_x1: bool = False,
+    adj_x2: bool = False,
+    zero_point: float = 0,
 ) -> Value:
-    return _product(op, a, b, bias, offset, (transpose_x1, transpose_x2))
-
-
-@rules.reads("BatchMatMulV2")
-def batch_matmul(
-    op: Builder, a: Value, b: Value, bias: Value | None, offset: Value | None, *, adj_x1: bool, adj_x2: bool
-) -> Value:
-    return _product(op, a, b, bias, offset, (adj_x1, adj_x2))
+    flips, is_int8 = (transpose_x1 or adj_x1, transpose_x2 or adj_x2), a.type is ElementType.INT8
+    if offset:
+        raise Unsupported("offset_w is not supported")
+    if any(flips) and a.rank >= b.rank == 2 and not is_int8:
+        return op.Gemm(a, b, bias, transA=int(flips[0]), transB=int(flips[1]))
+    a, b = (
+        op.Transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2)) if flip else x
+        for x, flip in zip((a, b), flips, strict=True)
+    )
+    y = op.MatMulInteger(a, b, int8_zero_point(op, zero_point)) if is_int8 else op.MatMul(a, b)
+    return op.Add(y, op.cast(bias, y.type)) if bias else y
 
 
 @rules.reads("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
@@ -111,13 +103,19 @@ def lstm(op: Builder, *operands: Value | None, direction: str, hidden_size: int)
 
 @rules.reads("CommonGRU")
 def gru(
-    op: Builder, *operands: Value | None, direction: str, hidden_size: int, linear_before_reset: int
+    op: Builder,
+    *operands: Value | None,
+    direction: str,
+    hidden_size: int,
+    linear_before_reset: int,
+    as_onnx: bool = False,
 ) -> Sequence[Value]:
+    """ATC heeds neither linear_before_reset nor the direction `reverse`."""
     return op.many(
         "GRU",
         2,
         *operands,
-        direction=direction,
+        direction=direction if as_onnx or direction != "reverse" else "forward",
         hidden_size=hidden_size,
-        linear_before_reset=linear_before_reset,
+        linear_before_reset=linear_before_reset if as_onnx else 1,
     )

@@ -12,6 +12,7 @@ rules = GeRules()
 
 _INT64 = ElementType.INT64
 _SCATTERS = {
+    "ScatterNdUpdate": "none",
     "TensorScatterAdd": "add",
     "TensorScatterMax": "max",
     "TensorScatterMin": "min",

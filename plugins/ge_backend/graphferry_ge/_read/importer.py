@@ -23,7 +23,8 @@ from graphferry.graph import (
     Value,
     constant_node,
 )
-from graphferry_ge._format import DIM_NAMES, DOMAIN, METADATA, SOURCE_NODES, TRUTH
+from graphferry_ge._format import DIM_NAMES, DOMAIN, METADATA, OUTPUT_NAME, SCAN_OUTPUT, SOURCE_NODES, TRUTH
+from graphferry_ge._read.context import as_compiled, as_first_written
 from graphferry_ge.opdesc import ComputeGraph, NamedAttributes, OpDesc, Output, Prototype, get_weights, load
 from graphferry_ge.opdesc._descs import PARENT_INDEX
 from graphferry_ge.opdesc._prototypes import spread
@@ -40,10 +41,11 @@ def read(path: Path) -> Model:
     if {_index(op) for op in data} == set(range(len(data))):  # Otherwise ATC numbers them as they come.
         data.sort(key=_index)
     inputs = {op: graph.add_input(op.name, _input_fact(op)) for op in data}
-    results = _Importer().fill(graph, source.graph, inputs)
+    ending = _ending(source.graph)
+    results = _Importer(is_early=_is_early(ending)).fill(graph, source.graph, inputs)
     names = [
-        port.desc.name or value.name
-        for port, value in zip(_ending(source.graph).inputs, results, strict=True)
+        str(dict(port.desc.attributes).get(OUTPUT_NAME) or port.desc.name or value.name)
+        for port, value in zip(ending.inputs, results, strict=True)
     ]
     graph.set_outputs(results, names)
     group = source.attributes.get(METADATA)
@@ -51,9 +53,18 @@ def read(path: Path) -> Model:
     return Model(graph, {k: v for k, v in entries.items() if isinstance(v, str)}, source.source_files)
 
 
+def _is_early(ending: OpDesc) -> bool:
+    """Whether the file is from an early release of graphferry, which took some ops to mean what ONNX's do.
+
+    Only those files name their outputs on the NetOutput's descriptors without telling ATC the names.
+    """
+    is_named = any(port.desc.name not in ("", port.name) for port in ending.inputs)
+    return is_named and not any(OUTPUT_NAME in dict(port.desc.attributes) for port in ending.inputs)
+
+
 class _Importer:
-    def __init__(self) -> None:
-        self._copied = 0
+    def __init__(self, *, is_early: bool) -> None:
+        self._copied, self._is_early = 0, is_early
 
     def fill(self, graph: Graph, source: ComputeGraph, inputs: Mapping[OpDesc, Value]) -> list[Value]:
         """Add the ops of a GE graph, given the values of its Data ops. Returns its results."""
@@ -78,6 +89,7 @@ class _Importer:
             node = self._if(graph, op, _connected(op, operands))
         else:
             node = _node(op, operands)
+            node.attributes |= as_first_written(op) if self._is_early else as_compiled(op)
         if len(node.outputs) != len(op.outputs):
             raise InvalidModelError(f"{op} has {len(op.outputs)} outputs")
         return _add(graph, node, op, op.outputs)
@@ -97,7 +109,8 @@ class _Importer:
         """A Loop whose condition is worked out once ahead, and again at the end of its body."""
         if len(op.outputs) != len(operands):
             raise InvalidModelError(f"{op} must have as many outputs as inputs")
-        fixed = [k for k in range(len(operands)) if is_invariant(op, k)]
+        scanned = _scan_outputs(op)
+        fixed = [k for k in range(len(operands)) if k in scanned or is_invariant(op, k)]
         carried = sorted(set(range(len(operands))) - set(fixed))
         body = Graph("body")
         body.add_input("", Fact(ElementType.INT64, ()))
@@ -105,10 +118,12 @@ class _Importer:
         results = self._call(
             body, op, "body", {k: body.add_input("") for k in carried + fixed}, len(operands)
         )
-        body.set_outputs([self._condition(body, op, results), *(results[k] for k in carried)])
+        rows = [_sole_row(body, results[k]) for k in scanned]
+        body.set_outputs([self._condition(body, op, results), *(results[k] for k in carried), *rows])
         inputs = [None, self._condition(graph, op, operands), *(operands[k] for k in carried + fixed)]
-        node = Node("Loop", inputs, {"body": body}, outputs=len(carried), captures=len(fixed))
-        finals = dict(zip(carried, _add(graph, node, op, [op.outputs[k] for k in carried]), strict=True))
+        given = carried + scanned
+        node = Node("Loop", inputs, {"body": body}, outputs=len(given), captures=len(fixed))
+        finals = dict(zip(given, _add(graph, node, op, [op.outputs[k] for k in given]), strict=True))
         return [finals.get(k, value) for k, value in enumerate(operands)]
 
     def _condition(self, graph: Graph, op: OpDesc, state: Sequence[Value]) -> Value:
@@ -136,6 +151,25 @@ class _Importer:
         if len(positions) != count or any(k not in positions for k in range(count)):
             raise InvalidModelError(f"the {place} of {op} must give {count} results")
         return [results[positions.index(k)] for k in range(count)]
+
+
+def _scan_outputs(loop: OpDesc) -> list[int]:
+    """The states that only collect rows. As scan outputs they spare a runtime a copy in each iteration."""
+    body = loop.subgraphs.get("body")
+    return [
+        k
+        for k, port in enumerate(_ending(body).inputs if body else ())
+        if dict(port.desc.attributes).get(PARENT_INDEX, k) == k
+        and (source := port.source)
+        and source.op.type in ("ScatterNdUpdate", "TensorScatterUpdate")
+        and source.op.attributes.get(SCAN_OUTPUT)
+    ]
+
+
+def _sole_row(body: Graph, scattered: Value) -> Value:
+    assert scattered.node is not None
+    row = Node("Squeeze", scattered.node.inputs[2:], {"axis": (0,)}, domain=DOMAIN, name=scattered.name)
+    return body.insert(row).outputs[0]
 
 
 def _node(op: OpDesc, operands: list[Value | None]) -> Node:

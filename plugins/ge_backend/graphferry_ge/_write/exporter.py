@@ -7,11 +7,15 @@ a result for every input, so the captures are handed through its body here.
 import math
 from collections.abc import Sequence
 
-from graphferry.errors import InvalidModelError, Unsupported
+from graphferry.errors import InvalidModelError, Unsupported, UsageError
 from graphferry.formats import UniqueNames
 from graphferry.graph import Expr, Graph, Model, Node, Value, bounds, source_names
 from graphferry.plugin import Export
-from graphferry_ge._format import DIM_NAMES, METADATA, SOURCE_NODES
+from graphferry_ge._chips import chip_of
+from graphferry_ge._format import DIM_NAMES, KEEP_DTYPE, METADATA, OUTPUT_NAME, SOURCE_NODES
+from graphferry_ge._write.command import atc_notes
+from graphferry_ge._write.limits import limits_passed
+from graphferry_ge._write.precision import keep_integers_exact
 from graphferry_ge.opdesc import (
     ComputeGraph,
     GeModel,
@@ -22,36 +26,38 @@ from graphferry_ge.opdesc import (
     Prototype,
     TensorDesc,
     const_op,
+    get_weights,
     validate,
 )
 from graphferry_ge.opdesc._builder import instantiate
 from graphferry_ge.opdesc._descs import DATA_TYPES, PARENT_INDEX
 from graphferry_ge.opdesc._saving import Writer
 
-_MAX_RANK = 8
+_LABELLED_NCHW = ("AscendQuant", "AscendDequant")  # On all ports, as by ATC's own ONNX plugins.
 
 
 def write(model: Model, export: Export) -> None:
+    options, chip = export.options, chip_of(export.options)
+    if options["fused_attention"] and chip not in ("910B", "310P"):
+        raise UsageError("the option fused_attention needs a chip that has the op: --chip 910B or 310P")
     exporter, name = _Exporter(), model.graph.name or "model"
     result = GeModel(exporter.graph(model.graph, name, model.graph.outputs), name)
     if model.metadata:
         result.attributes[METADATA] = NamedAttributes("", model.metadata)
     validate(result.graph, exporter.prototypes.values())
-    _warn_of_shapes(result.graph, export)
-    Writer(result, export, exporter.constants.__getitem__).write(**export.options)
+    for warning in limits_passed(result.graph, chip):
+        export.warn(warning)
+    Writer(result, export, exporter.constants.__getitem__).write(
+        external_weights=options["external_weights"], text_dump=options["text_dump"]
+    )
+    if chip:
+        from graphferry_ge._write.kernels import chip_notes
 
-
-def _warn_of_shapes(main: ComputeGraph, export: Export) -> None:
-    """Name the first op of each kind that is sound, but that Huawei's documentation rules out."""
-    found: dict[str, OpDesc] = {}
-    for op in (op for graph in main.graphs() for op in graph if op.type != "Const"):
-        for port in op.outputs:
-            if 0 in (shape := port.desc.shape or ()):
-                found.setdefault("an empty tensor", op)
-            elif len(shape) > _MAX_RANK:
-                found.setdefault(f"a tensor of more than {_MAX_RANK} axes", op)
-    for kind, op in found.items():
-        export.warn(f"{op} gives {kind}, which ATC may refuse")
+        for note in chip_notes(model.graph, result.graph, chip):
+            export.note(note)
+    shapes = [value.fact.shape for value in model.graph.inputs]
+    for note in atc_notes(export.path, result.graph, shapes, options["chip"]):
+        export.note(note)
 
 
 class _Exporter:
@@ -78,9 +84,23 @@ class _Exporter:
             ports.update(zip(node.outputs, op.outputs, strict=False))
         ending = graph.add(OpDesc(self._names.claim("NetOutput"), "NetOutput"))
         for k, value in enumerate(results):
-            desc = TensorDesc(*ports[value].desc[:2], name=source.output_names[k] if first is None else "")
+            desc = TensorDesc(*ports[value].desc[:2])
+            if first is None:
+                label = source.output_names[k]
+                desc = desc._replace(name=label, attributes=((OUTPUT_NAME, label),))
             ending.add_input(f"input{k}").connect(ports[value], desc)
+        self._separate_slice_operands(graph)
+        keep_integers_exact(graph)
         return graph
+
+    def _separate_slice_operands(self, graph: ComputeGraph) -> None:
+        """Give each operand of a slice a Const of its own: ATC overwrites them, whoever else reads them."""
+        for op in graph:
+            for port in op.inputs[1:] if op.type == "StridedSliceV2" else ():
+                if (source := port.source) and source.readers > 1 and source.op in self.constants:
+                    own = const_op(self._names.claim(f"{op.name}/{port.name}"), get_weights(source.op)[0])
+                    self.constants[graph.add(own)] = self.constants[source.op]
+                    port.connect(own.output())
 
     def _op(self, node: Node, ports: dict[Value, Output]) -> OpDesc:
         name = self._names.claim(node.name or node.op_type)
@@ -100,6 +120,12 @@ class _Exporter:
         for port in op.inputs:
             if port.desc.format != "ND" and port.source and port.source.op.type == "Const":
                 port.source.desc = port.source.desc._replace(format=port.desc.format)
+        if op.type in _LABELLED_NCHW and len(op.outputs[0].desc.shape or ()) <= 4:
+            for side in op.inputs, op.outputs:
+                for end in side:
+                    end.desc = end.desc._replace(format="NCHW")
+        if KEEP_DTYPE in node.rt_info and not prototype.subgraphs:
+            op.attributes[KEEP_DTYPE] = 1
         for place in prototype.subgraphs:
             op.bind_subgraph(place, self._subgraph(node, op, place))
         if (origins := source_names(node)) and origins != [name]:

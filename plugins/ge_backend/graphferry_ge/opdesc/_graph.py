@@ -113,6 +113,12 @@ class OpDesc:
         for index, output in enumerate(self.outputs):
             output.index = index
 
+    def remove_unused_outputs(self) -> None:
+        """Drop every output that feeds nothing. Later outputs move up, and their readers follow."""
+        self.outputs = [port for port in self.outputs if port.readers]
+        for index, output in enumerate(self.outputs):
+            output.index = index
+
     def bind_subgraph(self, name: str, graph: ComputeGraph) -> None:
         """Put a graph in one of the op's places, such as "then_branch"."""
         if name not in self.subgraphs:

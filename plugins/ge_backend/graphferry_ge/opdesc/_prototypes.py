@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from graphferry.errors import InvalidModelError
@@ -15,9 +15,10 @@ from graphferry_ge.opdesc._descs import Attribute, Floats, Strings
 
 _PORT = re.compile(r"(\w+)([?*]?)(@?)(?::([\w,]+))?")
 _ATTRIBUTE = re.compile(r"(\w+):(\w+)(?:!|=(.*))")
-_TYPES = {
+TYPE_NAMES = {
     re.sub("^(b?f|i|u)(loat|nt|int)", r"\1", str(type)): type for type in ElementType
 }  # As in f32, bf16, i64, u8 and bool.
+INTEGER_PRODUCTS = frozenset({"BatchMatMulV2", "Conv2D", "MatMulV2"})
 _SCALARS: dict[str, type] = {"int": int, "float": float, "bool": bool, "str": str}
 _KINDS = {**_SCALARS, "type": ElementType, "tensor": Tensor}
 _LISTS: dict[str, Callable[[Any], Attribute]] = {"ints": tuple, "floats": Floats, "strs": Strings}
@@ -70,7 +71,7 @@ class Prototype:
         """Read "type | inputs | outputs | attributes | element types of T", as prototypes.txt explains."""
         try:
             (op_type,), inputs, outputs, attributes, types = map(str.split, line.split("|"))
-            shared = tuple(_TYPES[name] for name in types)
+            shared = tuple(TYPE_NAMES[name] for name in types)
             declared = [_attribute(text) for text in attributes if not text.endswith(":graph")]
             return Prototype(
                 op_type,
@@ -87,6 +88,17 @@ class Prototype:
         """The prototype that this package ships for a type."""
         line = _shipped().get(op_type)
         return None if line is None else Prototype.parse(line)
+
+    def form(self, operand: ElementType | None, result: ElementType | None) -> Prototype:
+        """Itself, or for a product that makes int32 of int8, the form that has these types."""
+        if operand is not ElementType.INT8 or result is not ElementType.INT32:
+            return self
+        if self.type not in INTEGER_PRODUCTS:
+            return self
+        a, b, bias, offset = self.inputs
+        pairs = (a, operand), (b, operand), (bias, result), (self.outputs[0], result)
+        a, b, bias, sums = (port._replace(shared=False, types=(type,)) for port, type in pairs)
+        return replace(self, inputs=(a, b, bias, offset), outputs=(sums,))
 
 
 _shipped = functools.cache(prototype_lines)
@@ -110,7 +122,7 @@ def _groups(pattern: re.Pattern[str], text: str) -> tuple[Any, ...]:
 
 def _port(text: str, shared: tuple[ElementType, ...]) -> PortSpec:
     name, kind, image, types = _groups(_PORT, text)
-    own = () if types in (None, "T") else tuple(_TYPES[type] for type in types.split(","))
+    own = () if types in (None, "T") else tuple(TYPE_NAMES[type] for type in types.split(","))
     return PortSpec(
         name, kind == "?", kind == "*", bool(image), types == "T", shared if types == "T" else own
     )
@@ -125,5 +137,5 @@ def _attribute(text: str) -> tuple[str, AttributeSpec]:
     if kind in _LISTS:
         default = filter(None, default.split(","))
     elif kind in ("bool", "type"):
-        default = _TYPES[default] if kind == "type" else {"true": True, "false": False}[default]
+        default = TYPE_NAMES[default] if kind == "type" else {"true": True, "false": False}[default]
     return name, AttributeSpec(kind, AttributeSpec(kind, None).convert(default))

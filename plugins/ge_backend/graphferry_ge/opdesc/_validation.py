@@ -88,6 +88,8 @@ def _op_faults(op: OpDesc, extra: Mapping[str, Prototype]) -> Iterator[str]:
 
 
 def _prototype_faults(op: OpDesc, prototype: Prototype) -> Iterator[str]:
+    if op.inputs and op.outputs:
+        prototype = prototype.form(op.inputs[0].desc.type, op.outputs[0].desc.type)
     if op.inputs or prototype.inputs:
         yield from _port_faults(op.inputs, spread(prototype.inputs, len(op.inputs)), "inputs")
     yield from _port_faults(op.outputs, spread(prototype.outputs, len(op.outputs)), "outputs")
