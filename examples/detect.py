@@ -20,7 +20,7 @@ def main(path: str, image: str | None = None) -> None:
     if frame is None:
         sys.exit(f"cannot read {image or 'the camera'}")
     model = ov.Core().read_model(path)
-    info = {key: entry.astype(str) for key, entry in model.get_rt_info("model_info").value.items()}
+    info = model.get_rt_info("model_info").value
     rows = ov.compile_model(model, "CPU")(frame[None])[0][
         0
     ].T  # For each candidate: its box, then its scores.
