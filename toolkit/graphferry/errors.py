@@ -50,6 +50,10 @@ class Unknown(Unsupported):
     """A rule asked for a type, rank or value that is known only at run time."""
 
 
+class Misjudged(GraphferryError):
+    """A weight that is being written does not fit the form chosen for it, so the conversion starts again."""
+
+
 class Refusal(NamedTuple):
     """One node that a backend cannot express."""
 

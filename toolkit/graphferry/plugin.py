@@ -12,10 +12,12 @@ from graphferry._io.export import Export, OutputFile
 from graphferry.errors import PluginError
 from graphferry.graph import Array, ElementType, Fact, Graph, Model, Node
 from graphferry.opset import Builder, OpSet, Target
+from graphferry.passes._compression.record import CompressedWeight
 
 __all__ = [
     "API_VERSION",
     "Backend",
+    "CompressedWeight",
     "Export",
     "Frontend",
     "Option",
@@ -114,6 +116,10 @@ class PassContext:
     """Counts one use of a named rewrite, for `Report.rewrites`."""
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
     """Reports progress to the caller, who may raise Cancelled."""
+    weights: list[CompressedWeight] = field(default_factory=list)
+    """The weights that passes have compressed, for `Report.weights`."""
+    thorough: bool = True
+    """Whether a weight must be read whole to be judged, as it cannot be judged again while it is written."""
 
     def builder(self, place: Graph | Node) -> Builder:
         """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""

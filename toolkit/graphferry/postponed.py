@@ -99,9 +99,10 @@ def _encode(tensor: Tensor) -> Iterator[memoryview]:
         for piece in tensor.pieces():
             yield np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
         return
-    rest = np.empty(0, tensor.type.dtype)
+    rest = np.empty(0, np.uint8)
     for piece in tensor.pieces():
-        elements = np.concatenate([rest, piece.reshape(-1)])
+        elements = piece.view(np.uint8).reshape(-1)  # NumPy copies its own types much faster.
+        elements = np.concatenate([rest, elements]) if len(rest) else elements
         whole = len(elements) // 8 * 8  # Eight elements always end on a byte.
         yield pack(elements[:whole], tensor.type).data
         rest = elements[whole:]

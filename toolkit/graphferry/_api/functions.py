@@ -23,6 +23,8 @@ def convert(
     *,
     to: str | None = None,
     compress_to_fp16: bool = False,
+    weights: str | None = None,
+    group_size: int | None = None,
     options: Mapping[str, object] | None = None,
     progress: ProgressCallback | None = None,
     after_pass: Mapping[str, Callable[[Graph], object]] | None = None,
@@ -34,6 +36,8 @@ def convert(
         destination,
         to=to,
         compress_to_fp16=compress_to_fp16,
+        weights=weights,
+        group_size=group_size,
         options=options,
         progress=progress,
         after_pass=after_pass,
@@ -52,12 +56,21 @@ def save(
     *,
     to: str | None = None,
     compress_to_fp16: bool = False,
+    weights: str | None = None,
+    group_size: int | None = None,
     options: Mapping[str, object] | None = None,
     progress: ProgressCallback | None = None,
 ) -> Report:
     """`Toolkit.save` with the installed plugins."""
     return Toolkit().save(
-        model, destination, to=to, compress_to_fp16=compress_to_fp16, options=options, progress=progress
+        model,
+        destination,
+        to=to,
+        compress_to_fp16=compress_to_fp16,
+        weights=weights,
+        group_size=group_size,
+        options=options,
+        progress=progress,
     )
 
 

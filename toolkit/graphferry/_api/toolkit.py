@@ -76,6 +76,8 @@ class Toolkit:
         *,
         to: str | None = None,
         compress_to_fp16: bool = False,
+        weights: str | None = None,
+        group_size: int | None = None,
         options: Mapping[str, object] | None = None,
         progress: ProgressCallback | None = None,
     ) -> Report:
@@ -83,7 +85,14 @@ class Toolkit:
         if not isinstance(model, Model):
             raise UsageError(f"save takes a Model, not a {type(model).__name__}")
         return self.convert(
-            model, destination, to=to, compress_to_fp16=compress_to_fp16, options=options, progress=progress
+            model,
+            destination,
+            to=to,
+            compress_to_fp16=compress_to_fp16,
+            weights=weights,
+            group_size=group_size,
+            options=options,
+            progress=progress,
         )
 
     def convert(
@@ -93,6 +102,8 @@ class Toolkit:
         *,
         to: str | None = None,
         compress_to_fp16: bool = False,
+        weights: str | None = None,
+        group_size: int | None = None,
         options: Mapping[str, object] | None = None,
         progress: ProgressCallback | None = None,
         after_pass: Mapping[str, Callable[[Graph], object]] | None = None,
@@ -100,7 +111,10 @@ class Toolkit:
     ) -> Report:
         """`load`, then `save`. `after_pass={"simplify": print}` shows the graph after a pass."""
         backend = self._registry.backend(to, Path(destination).suffix)
-        shorthands = {"weights": "fp16"} if compress_to_fp16 else {}
+        if compress_to_fp16 and str(weights).casefold() not in ("none", "fp16"):
+            raise UsageError(f"weights is given twice, as fp16 and as {weights}")
+        given = {"weights": "fp16" if compress_to_fp16 else weights, "group_size": group_size}
+        shorthands = {name: value for name, value in given.items() if value is not None}
         conversion = Conversion(
             self._registry, backend, options or {}, shorthands, progress, after_pass or {}
         )

@@ -1,5 +1,6 @@
 """One conversion: read a source, run the passes, and have a backend write the result."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -17,6 +18,7 @@ from graphferry._support.log import log
 from graphferry.errors import (
     GraphferryError,
     InvalidModelError,
+    Misjudged,
     PluginError,
     UnsupportedModelError,
     UsageError,
@@ -25,7 +27,7 @@ from graphferry.graph import Graph, Model
 from graphferry.opset import infer_facts
 from graphferry.passes._fold import simplify
 from graphferry.passes._shaping import Shaping
-from graphferry.plugin import Backend, Pass, PassContext
+from graphferry.plugin import Backend, CompressedWeight, Pass, PassContext
 
 
 class Conversion:
@@ -46,10 +48,15 @@ class Conversion:
         self._warnings: dict[str, None] = {}
         self._notes: dict[str, None] = {}
         self._counts = Counter[str]()
+        self._weights: list[CompressedWeight] = []
+        self._thorough = True
         self._started = time.perf_counter()
         self._backend_options = values_for(backend, options)
         # An option of the backend keeps its meaning when a later release gives a pass one of that name.
         given = {**{k: v for k, v in options.items() if k not in self._backend_options}, **shorthands}
+        for name in shorthands.keys() & options.keys() - self._backend_options.keys():
+            if str(options[name]).casefold() != str(shorthands[name]).casefold():
+                raise UsageError(f"{name} is given twice, as {shorthands[name]} and as {options[name]}")
         self._passes = pipeline(backend, registry.passes)
         self._options = dict(self._backend_options)
         for step in self._passes:
@@ -59,7 +66,17 @@ class Conversion:
             raise UsageError(f"no pass is named {min(unknown)!r}; the passes are: {', '.join(names)}")
 
     def run(self, source: object, path: Path, shaping: Shaping) -> Report:
-        """Read, prepare and write."""
+        """Read, prepare and write. A source that can be read again is first tried with no look ahead."""
+        if isinstance(source, str | os.PathLike | Model):
+            self._thorough = False
+            try:
+                return self._attempt(source, path, shaping)
+            except Misjudged as error:
+                log("debug", f"starting again, since {error}")
+            self._thorough, self._notes, self._counts, self._weights = True, {}, Counter(), []
+        return self._attempt(source, path, shaping)
+
+    def _attempt(self, source: object, path: Path, shaping: Shaping) -> Report:
         self._announce(Progress("reading"))
         model = read_model(self._registry, source, self._given, shaping, self._backend, self._passes)
         with naming(source):
@@ -72,7 +89,16 @@ class Conversion:
             raise InvalidModelError("the model has no outputs")
         self._announce(Progress("lowering"))
         ops = self._registry.ops(self._backend.dialect)
-        context = PassContext(ops, self._warn, self._options, self._note, self._count, self._progress)
+        context = PassContext(
+            ops,
+            self._warn,
+            self._options,
+            self._note,
+            self._count,
+            self._progress,
+            self._weights,
+            self._thorough,
+        )
         entries: dict[str, Pass] = {}
         has_facts = False
         try:
@@ -136,6 +162,7 @@ class Conversion:
             failed_plugins=tuple(name for name, plugin in self._registry.plugins.items() if plugin.failure),
             rewrites=dict(self._counts),
             notes=tuple(self._notes),
+            weights=tuple(self._weights),
         )
 
     def _write_files(self, model: Model, path: Path, total: int) -> tuple[Path, ...]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from graphferry.plugin import CompressedWeight
+
 
 class Progress(NamedTuple):
     """Passed to a progress callback, which may raise Cancelled. `total` is 0 where no size is known."""
@@ -37,3 +39,5 @@ class Report:
     """How often each named rewrite or work-around was applied."""
     notes: tuple[str, ...] = ()
     """What was assumed or chosen, and how to use the result."""
+    weights: tuple[CompressedWeight, ...] = field(default=(), hash=False)
+    """Each weight that was compressed, with its size before and after, and its error."""

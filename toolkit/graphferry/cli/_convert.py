@@ -1,6 +1,7 @@
 """graphferry convert"""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from graphferry.cli._common import human_size, printable, say, with_toolkit
 from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
 
-_WARNINGS_SHOWN = 10
+_WARNINGS_SHOWN, _WORST_SHOWN = 10, 3
 # Each of these flags is short for -O NAME=VALUE.
 _OPTION_FLAGS = {
     "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults. By default, those of all."),
@@ -31,7 +32,9 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("source", type=click.Path(path_type=Path, readable=False))
 @click.argument("destination", required=False, type=click.Path(readable=False))
 @click.option("--to", metavar="NAME", help="The format to write, if the suffix does not say.")
-@click.option("--fp16", is_flag=True, help="Store float32 weights as float16 where that is safe.")
+@click.option("--weights", metavar="int8|int4|fp16", help="Store weights in fewer bits where that is safe.")
+@click.option("--group-size", type=int, metavar="N", help="How many weights share a scale; 64 at int4.")
+@click.option("--fp16", is_flag=True, help="Short for --weights fp16.")
 @click.option("--verify", is_flag=True, help="Then run both models, as the verify command does.")
 @click.option(
     "-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format or pass."
@@ -55,6 +58,8 @@ def command(
     source: Path,
     destination: str | None,
     to: str | None,
+    weights: str | None,
+    group_size: int | None,
     fp16: bool,
     verify: bool,
     options: tuple[str, ...],
@@ -77,13 +82,14 @@ def command(
     }
     settings |= {name: value for name, value in flags.items() if value is not None}
     dumps = dict.fromkeys(dump_after, lambda graph: click.echo(printable(str(graph))))
-    compress = fp16 or compress_to_fp16
     with _progress_bar() as progress:
         report = toolkit.convert(
             source,
             path,
             to=to,
-            compress_to_fp16=compress,
+            compress_to_fp16=fp16 or compress_to_fp16,
+            weights=weights,
+            group_size=group_size,
             options=settings,
             progress=progress,
             after_pass=dumps,
@@ -93,8 +99,9 @@ def command(
         say(f"warning: {warning}")
     if len(report.warnings) > _WARNINGS_SHOWN:
         say(f"warning: and {len(report.warnings) - _WARNINGS_SHOWN} more")
-    click.echo(printable(_summary(report, compress)))
-    for note in report.notes:
+    is_fp16 = fp16 or compress_to_fp16 or (weights or settings.get("weights", "")).strip().lower() == "fp16"
+    click.echo(printable(_summary(report, is_fp16)))
+    for note in *_compression(report), *report.notes:
         click.echo(printable(note))
     for name, count in report.rewrites.items() if verbose else ():
         click.echo(printable(f"{count:7,} {name}"))
@@ -126,6 +133,17 @@ def _summary(report: Report, compress: bool) -> str:
             f"; {report.compressed} constants compressed to float16, {report.kept_float32} kept as float32"
         )
     return text
+
+
+def _compression(report: Report) -> Iterator[str]:
+    """The sizes of the compressed weights, and those that rounding changed most."""
+    if weights := report.weights:
+        before, after = sum(w.nbytes_before for w in weights), sum(w.nbytes for w in weights)
+        counts = ", ".join(f"{n} as {format}" for format, n in Counter(w.format for w in weights).items())
+        yield f"Weights: {human_size(before)} -> {human_size(after)} ({counts})"
+    if worst := sorted((w for w in weights if w.error), key=lambda w: -(w.error or 0))[:_WORST_SHOWN]:
+        yield "Largest errors:"
+        yield from (f"{w.error:8.2%}  {w.format}  {w.name} in {w.layer}" for w in worst)
 
 
 @contextmanager

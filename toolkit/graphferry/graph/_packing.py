@@ -7,7 +7,12 @@ from graphferry.graph._types import Array, ElementType
 
 def unpack(data: Array, type: ElementType) -> Array:
     """Every element in some bytes, padding included, one to a byte."""
-    if 8 % type.bits == 0:
+    if type.bits == 4:  # Each byte is spread over two, which needs no strided access.
+        pairs = data.astype("<u2")
+        pairs |= pairs << 4
+        pairs &= 0x0F0F
+        codes = pairs.view(np.uint8)
+    elif 8 % type.bits == 0:
         codes = (data[:, None] >> np.arange(0, 8, type.bits, dtype=np.uint8)) & np.uint8(2**type.bits - 1)
     else:
         bits = np.unpackbits(data, bitorder="little")
@@ -22,6 +27,10 @@ def pack(elements: Array, type: ElementType) -> Array:
     if 8 % type.bits:
         bits = np.unpackbits(codes[:, None], axis=1, count=type.bits, bitorder="little")
         return np.packbits(bits, bitorder="little")
+    if type.bits == 4 and len(codes) % 2 == 0:
+        pairs = codes.view("<u2")
+        pairs |= pairs >> 4
+        return pairs.astype(np.uint8)
     per_byte = 8 // type.bits
     packed = np.zeros(type.nbytes(len(codes)), np.uint8)
     for k in range(per_byte):

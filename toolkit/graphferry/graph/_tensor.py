@@ -30,6 +30,16 @@ class Lazy(ABC):
 
     __slots__ = ()
 
+    @property
+    def is_piecewise(self) -> bool:
+        """Whether reading a box costs only the box, so that threads can read several at once."""
+        return False
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it is computed from far more elements than it has, so that no rule should peek at it."""
+        return False
+
     @abstractmethod
     def read(self, tensor: Tensor, box: Box) -> Array:
         """The elements of `tensor` in a box that is not empty."""
@@ -104,6 +114,16 @@ class Tensor:
             return None
         data = array.tobytes()  # Bits are compared, as 0.0 equals -0.0 and NaN equals nothing.
         return cast(float, array.item(0)) if data == data[: array.itemsize] * array.size else None
+
+    @property
+    def is_piecewise(self) -> bool:
+        """Whether reading a box costs only the box."""
+        return not isinstance(self.storage, Lazy) or self.storage.is_piecewise
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether reading it means reading large weights, however small it is."""
+        return isinstance(self.storage, Lazy) and self.storage.is_costly
 
     def numpy(self) -> Array:
         """The whole value, which costs its size in memory. Do not write to it."""

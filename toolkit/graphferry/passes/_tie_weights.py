@@ -38,7 +38,7 @@ def tie_weights(model: Model, context: PassContext) -> bool:
 
     @functools.cache
     def original(weight: Tensor) -> Tensor | None:
-        return _original(weight, list(tables.get((weight.type, weight.shape), ())))
+        return untransposed(weight, list(tables.get((weight.type, weight.shape), ())))
 
     @rewrites.replaces(lambda p, x, weight: p.MatMul(x, weight))
     def read_weights_transposed(op: Builder, x: Value, weight: Value) -> Value | None:
@@ -56,7 +56,8 @@ def _large_matrix(value: Value | None) -> Tensor | None:
     return tensor if is_large else None
 
 
-def _original(weight: Tensor, tables: list[Tensor]) -> Tensor | None:
+def untransposed(weight: Tensor, tables: list[Tensor]) -> Tensor | None:
+    """The matrix of which a weight is the transpose: its operand, or one of the tables, bit for bit."""
     if isinstance(weight.storage, Computed):
         return weight.storage.transposes()
     return next((table for table in tables if _is_transpose(weight, table)), None)

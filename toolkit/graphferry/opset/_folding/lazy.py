@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -58,30 +59,27 @@ def is_piecewise(rule: Rule, node: Node) -> bool:
     return rule.elementwise or node.op in PIECEWISE
 
 
-class Computed(Lazy):
-    """One output of a node whose operands are all tensors. It outlives the node's place in a graph."""
+class Derived(Lazy):
+    """Storage that is computed from other tensors, by steps that ask for boxes of them."""
 
-    __slots__ = ("_has_whole_parts", "_index", "_inputs", "_node", "_piecewise", "_rule", "_strided")
+    __slots__ = ("_costly", "_inputs", "_piecewise", "_strided", "_throughout")
 
-    def __init__(self, rule: Rule, node: Node, inputs: Sequence[Tensor | None], index: int) -> None:
-        self._rule, self._node, self._inputs, self._index = rule, node, tuple(inputs), index
-        self._piecewise = is_piecewise(rule, node)
+    def __init__(
+        self, inputs: Sequence[Tensor | None], *, piecewise: bool, strided: bool = False, costly: bool = False
+    ) -> None:
+        self._inputs, self._piecewise = tuple(inputs), piecewise
         lazy = [t.storage for t in inputs if t and isinstance(t.storage, Lazy)]
-        self._has_whole_parts: bool = not self._piecewise or any(
-            not isinstance(storage, Computed) or storage._has_whole_parts for storage in lazy
-        )
-        self._strided: bool = node.op == "Transpose" or any(
-            isinstance(s, Computed) and s._strided for s in lazy
-        )
+        self._throughout = piecewise and all(storage.is_piecewise for storage in lazy)
+        self._costly = costly or any(storage.is_costly for storage in lazy)
+        self._strided: bool = strided or any(isinstance(s, Derived) and s._strided for s in lazy)
 
-    def relabels(self) -> Tensor | None:
-        return self._inputs[0] if self._node.op in RESHAPES else None
+    @property
+    def is_piecewise(self) -> bool:
+        return self._throughout
 
-    def transposes(self) -> Tensor | None:
-        """The matrix of which this is the transpose, if it is one."""
-        source = self._inputs[0]
-        is_swap = self._node.op == "Transpose" and self._node.attributes.get("perm") in (None, (1, 0))
-        return source if is_swap and source and len(source.shape) == 2 else None
+    @property
+    def is_costly(self) -> bool:
+        return self._costly
 
     def read(self, tensor: Tensor, box: Box) -> Array:
         return _Reader().read(tensor, box)
@@ -91,10 +89,32 @@ class Computed(Lazy):
         boxes = _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS * (4 if self._strided else 1))
         if tensor.size <= PIECE_ELEMENTS:
             return map(tensor.read, boxes)
-        if self._has_whole_parts:
+        if not self._throughout:
             reader = _Reader()
             return (reader.read(tensor, box) for box in boxes)
         return map_ahead(tensor.read, boxes)
+
+    @abstractmethod
+    def _steps(self, tensor: Tensor, box: Box) -> Steps: ...
+
+
+class Computed(Derived):
+    """One output of a node whose operands are all tensors. It outlives the node's place in a graph."""
+
+    __slots__ = ("_index", "_node", "_rule")
+
+    def __init__(self, rule: Rule, node: Node, inputs: Sequence[Tensor | None], index: int) -> None:
+        super().__init__(inputs, piecewise=is_piecewise(rule, node), strided=node.op == "Transpose")
+        self._rule, self._node, self._index = rule, node, index
+
+    def relabels(self) -> Tensor | None:
+        return self._inputs[0] if self._node.op in RESHAPES else None
+
+    def transposes(self) -> Tensor | None:
+        """The matrix of which this is the transpose, if it is one."""
+        source = self._inputs[0]
+        is_swap = self._node.op == "Transpose" and self._node.attributes.get("perm") in (None, (1, 0))
+        return source if is_swap and source and len(source.shape) == 2 else None
 
     def _steps(self, tensor: Tensor, box: Box) -> Steps:
         node, rule = self._node, self._rule
@@ -116,6 +136,22 @@ class Computed(Lazy):
             raise
         except (GraphferryError, IndexError) as error:
             raise InvalidModelError(f"{node} cannot be evaluated: {error}") from error
+
+
+def mapped(source: Tensor, type: ElementType, function: Callable[[Array, Box], Array]) -> Tensor:
+    """A lazy tensor of the source's shape, each box of which is a function of that box of the source."""
+    return Tensor(type, source.shape, _Mapped(source, function))
+
+
+class _Mapped(Derived):
+    __slots__ = ("_function", "_source")
+
+    def __init__(self, source: Tensor, function: Callable[[Array, Box], Array]) -> None:
+        super().__init__([source], piecewise=True)
+        self._source, self._function = source, function
+
+    def _steps(self, tensor: Tensor, box: Box) -> Steps:
+        return self._function((yield self._source, box), box)
 
 
 class _Reader:
@@ -150,19 +186,21 @@ class _Reader:
     ) -> Array | None:
         """Answer a request, or push the steps that will."""
         storage = tensor.storage
-        if not isinstance(storage, Lazy) or not all(box):
+        if (tensor.is_piecewise and not isinstance(storage, Derived)) or not all(box):
             return tensor.read(box)
         for known, part, array in recent:
             if known is tensor and part == box:
                 return array
-        piecewise = isinstance(storage, Computed) and storage._piecewise
-        steps = storage._steps(tensor, box) if piecewise else self._through_whole(tensor, box, earlier)  # type: ignore[attr-defined]
+        if isinstance(storage, Derived) and storage._piecewise:
+            steps = storage._steps(tensor, box)
+        else:
+            steps = self._through_whole(tensor, box, earlier)
         stack.append((steps, tensor, box))
         return None
 
     def _through_whole(self, tensor: Tensor, box: Box, earlier: dict[Tensor, Array]) -> Steps:
         array = self._wholes.get(tensor, earlier.get(tensor))
-        if array is None and isinstance(tensor.storage, Computed):
+        if array is None and isinstance(tensor.storage, Derived):
             array = yield from tensor.storage._steps(tensor, _boxes.whole(tensor.shape))
         elif array is None:
             array = tensor.numpy()
@@ -170,15 +208,15 @@ class _Reader:
         return array[_boxes.index(box)]
 
 
-def map_ahead(function: Callable[[_A], _B], items: Iterable[_A]) -> Iterator[_B]:
+def map_ahead(function: Callable[[_A], _B], items: Iterable[_A], threads: int = _THREADS) -> Iterator[_B]:
     """`map` on a few threads, each of which runs at most one item ahead of the consumer."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    with ThreadPoolExecutor(_THREADS, "graphferry") as pool:
+    with ThreadPoolExecutor(threads, "graphferry") as pool:
         pending: deque[Future[_B]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > _THREADS:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

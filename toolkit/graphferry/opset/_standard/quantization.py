@@ -34,7 +34,8 @@ def _is_single(parameter: Value) -> bool:
 
 def _unless_zero(zero_point: Value | None) -> Value | None:
     tensor = zero_point and zero_point.fact.value
-    return None if tensor and tensor.size <= _READABLE and not tensor.numpy().any() else zero_point
+    is_readable = tensor and tensor.size <= _READABLE and not tensor.is_costly
+    return None if tensor and is_readable and not tensor.numpy().any() else zero_point
 
 
 def _widen(op: Builder, x: Value, type: ElementType) -> Value:

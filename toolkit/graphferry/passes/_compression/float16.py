@@ -1,20 +1,22 @@
 """Stores float32 weights as float16.
 
-Each becomes a postponed cast, which a second cast widens again at run time. To decide, every weight is
-read once, a piece at a time.
+Each becomes a postponed cast, which a second cast widens again at run time. A large weight is judged by a
+corner, and checked as it is written.
 """
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphferry.graph import Array, ElementType, Graph, Node, Tensor, replace_value
+from graphferry.graph import ElementType, Graph, Node, Tensor, replace_value
 from graphferry.graph._runtime_info import PRECISE, copy_runtime_info
 from graphferry.opset import Builder, OpSet
 from graphferry.opset._folding.lazy import map_ahead
 from graphferry.opset._folding.policy import SMALL
+from graphferry.passes._compression.magnitudes import Magnitudes, bounded, judge
 from graphferry.passes._fold import fold_node
 
 if TYPE_CHECKING:
@@ -35,50 +37,41 @@ def compress(graph: Graph, context: PassContext) -> bool:
     large = list(dict.fromkeys(tensor for _, tensor in candidates if tensor.size > SMALL))
     if sum(t.size for _, t in candidates if t.size <= SMALL) < _NEGLIGIBLE * sum(t.size for t in large):
         candidates = [(node, tensor) for node, tensor in candidates if tensor.size > SMALL]
-    verdicts, done, total = {}, 0, sum(tensor.nbytes for tensor in large)
-    for tensor, verdict in zip(large, map_ahead(_survives, large), strict=True):
-        verdicts[tensor] = verdict
+    checked: dict[Tensor, Tensor] = {}
+    done, total = 0, sum(tensor.nbytes for tensor in large)
+    look = functools.partial(judge, floor=_SMALLEST_NORMAL, thorough=context.thorough)
+    for tensor, seen in zip(large, map_ahead(look, large), strict=True):
+        if _survives(seen):
+            checked[tensor] = tensor if seen.is_complete else bounded(tensor, _COARSE)
         context.progress("compressing", done := done + tensor.nbytes, total)
-    chosen = [
-        node for node, t in candidates if (verdicts[t] if t in verdicts else _small_survives(t.numpy()))
-    ]
-    for node in chosen:
-        _narrow(node, context.ops)
+    chosen = [(node, t) for node, t in candidates if t in checked or _small_survives(t)]
+    for node, tensor in chosen:
+        _narrow(node, checked.get(tensor, tensor), context.ops)
         context.count(COMPRESSED)
     for _ in floats[len(chosen) :]:
         context.count(KEPT)
     return bool(chosen)
 
 
-def _survives(tensor: Tensor) -> bool:
-    """Whether the largest magnitude lies where float16 has its full precision."""
-    peak = 0.0
-    for piece in tensor.pieces():
-        peak = max(peak, _peak(piece))
-        if peak > _COARSE:
-            return False
-    return peak == 0 or peak >= _SMALLEST_NORMAL
+def _survives(seen: Magnitudes) -> bool:
+    """Whether the largest magnitude lies where float16 has its full precision. Infinity and NaN survive."""
+    return seen.peak == 0 or _SMALLEST_NORMAL <= seen.peak <= _COARSE
 
 
-def _peak(piece: Array) -> float:
-    peak = max(float(piece.max()), -float(piece.min()))
-    if np.isfinite(peak):
-        return peak
-    return float(np.abs(piece[np.isfinite(piece)]).max(initial=0))  # Infinity and NaN survive as they are.
-
-
-def _small_survives(array: Array) -> bool:
+def _small_survives(tensor: Tensor) -> bool:
     """In a short vector each element may be a channel's whole scale, so none may vanish."""
-    if array.size <= 1 or not _survives(Tensor.of(array)):
+    if not 1 < tensor.size <= SMALL:
         return False
-    return bool(np.count_nonzero(array.astype(np.float16)) == np.count_nonzero(array))
+    array = tensor.numpy()
+    is_in_range = _survives(judge(Tensor.of(array), _SMALLEST_NORMAL, thorough=True))
+    return is_in_range and bool(np.count_nonzero(array.astype(np.float16)) == np.count_nonzero(array))
 
 
-def _narrow(node: Node, ops: OpSet) -> None:
+def _narrow(node: Node, tensor: Tensor, ops: OpSet) -> None:
     assert node.graph is not None
     weight = node.outputs[0]
     op = Builder(node.graph, ops, before=node)
-    narrow = op.Cast(op.constant(weight.fact.value), to=ElementType.FLOAT16)
+    narrow = op.Cast(op.constant(tensor), to=ElementType.FLOAT16)
     wide = op.decompress(narrow, ElementType.FLOAT)
     assert narrow.node is not None
     assert wide.node is not None

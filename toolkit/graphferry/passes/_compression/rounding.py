@@ -1,0 +1,78 @@
+"""The arithmetic of quantization, on blocks of the shape [outer, group, inner].
+
+The elements along the middle axis share a scale and a zero point: weight = (code - zero) * scale.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphferry.graph import Array, ElementType
+
+_STRETCHES = (0.92, 0.97, 1.03)  # Thirty in place of these three take only 1% more off the squared error.
+_SMALLEST = {ElementType.FLOAT16: 2.0**-24, ElementType.BFLOAT16: 2.0**-126, ElementType.FLOAT: 2.0**-126}
+_ROUNDING = {ElementType.FLOAT16: 2.0**-11, ElementType.BFLOAT16: 2.0**-8, ElementType.FLOAT: 2.0**-24}
+_SAMPLED = 8  # The error is measured on one weight in so many.
+
+
+class Grid(NamedTuple):
+    """The scales and zero points of some groups, as float32 of the shape [outer, 1, inner]."""
+
+    scales: Array
+    zeros: Array
+
+
+def extremes(block: Array) -> tuple[Array, Array]:
+    """The least and the greatest element of each group, widened to include 0."""
+    return block.min(1, keepdims=True, initial=0), block.max(1, keepdims=True, initial=0)
+
+
+def spanning_grid(low: Array, high: Array, top: int, scale_type: ElementType) -> Grid:
+    """The grid whose codes, from 0 to `top`, just span each group."""
+    upwards = (high - low) * ((1 + _ROUNDING[scale_type]) / top) + _SMALLEST[scale_type] / 2
+    scales = _stored(upwards, scale_type)
+    return Grid(scales, np.rint(-low / scales).clip(0, top))
+
+
+def searched_grid(block: Array, low: Array, high: Array, top: int, scale_type: ElementType) -> Grid:
+    """For each group the best of a few grids, each centred on it and then refitted by least squares."""
+    spanning = np.maximum((high - low) / top, _SMALLEST[scale_type])
+    middle, steps = (high + low) / 2 / spanning, np.empty_like(block)
+    best, ratios, zeros = np.zeros_like(low), np.ones_like(low), np.zeros_like(low)
+    for stretch in _STRETCHES:
+        zero = np.rint(top / 2 - middle / stretch).clip(0, top)
+        np.rint(np.multiply(block, 1 / (spanning * stretch), out=steps), out=steps)
+        np.maximum(np.minimum(steps, top - zero, out=steps), -zero, out=steps)
+        overlap = _dot(block, steps) / spanning
+        ratio = overlap / np.maximum(_dot(steps, steps), 1)
+        explained = overlap * ratio  # The squared error is the group's own square less this.
+        is_better = explained > best
+        best = np.maximum(best, explained)
+        ratios, zeros = np.where(is_better, ratio, ratios), np.where(is_better, zero, zeros)
+    return Grid(_stored(spanning * ratios, scale_type), zeros)
+
+
+def encode(block: Array, grid: Grid, top: int) -> Array:
+    """The nearest code for each element, as uint8."""
+    levels = block * (1 / grid.scales)
+    levels += grid.zeros + 0.5
+    return levels.clip(0, top, out=levels).astype(np.uint8)
+
+
+def squared_sums(block: Array, codes: Array, grid: Grid) -> Array:
+    """The sums of the squares of the errors and of the weights, over a regular sample."""
+    block, codes = block[:, ::_SAMPLED], codes[:, ::_SAMPLED]
+    steps = block / grid.scales  # In units of the scale nothing overflows.
+    errors, units = codes - grid.zeros - steps, np.square(grid.scales, dtype=np.float64)
+    return np.array([(_dot(x, x) * units).sum() for x in (errors, steps)])
+
+
+def _dot(a: Array, b: Array) -> Array:
+    products: Array = np.einsum("ogi,ogi->oi", a, b)
+    return products[:, None]
+
+
+def _stored(scales: Array, type: ElementType) -> Array:
+    """The scales as they will be once stored. None is 0."""
+    rounded: Array = np.maximum(scales, _SMALLEST[type]).astype(type.dtype).astype(np.float32)
+    return rounded

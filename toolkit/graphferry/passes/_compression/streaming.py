@@ -1,0 +1,195 @@
+"""The codes, scales and zero points of one weight, as lazy tensors that share one read of it.
+
+Walking the codes finds the scales and zero points on the way, and these are kept until they have been
+read in their turn. Any other order of reading gives the same values, at the cost of a second read.
+"""
+
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from graphferry.errors import Misjudged
+from graphferry.graph import Array, ElementType, Tensor, _boxes
+from graphferry.graph._boxes import Box
+from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
+from graphferry.opset._folding.lazy import map_ahead
+from graphferry.opset._folding.policy import MAX_WHOLE_BYTES
+from graphferry.passes._compression import rounding
+from graphferry.passes._compression.rounding import Grid
+
+THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+_TILE = 1 << 19  # Elements. Smaller tiles leave the threads waiting for the interpreter's lock.
+_SHORT_GROUP = 512
+_CODES, _SCALES, _ZEROS = range(3)
+
+
+class Quantization:
+    """Quantizes a weight of the shape [outer, group, inner] along its middle axis, whenever it is read.
+
+    A magnitude above `limit` raises Misjudged. `on_error` is told the relative error once it is known.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        type: ElementType,
+        scale_type: ElementType,
+        limit: float,
+        on_error: Callable[[float], None],
+    ) -> None:
+        self.weight, self._type, self._scale_type = weight, type, scale_type
+        self._top: int = 2**type.bits - 1
+        self._limit, self._on_error = limit, on_error
+        self._grid_shape = (weight.shape[0], 1, weight.shape[2])
+        self._lock = threading.RLock()
+        self._forget()
+
+    def tensors(self) -> list[Tensor]:
+        """The codes, the scales and the zero points."""
+        return [
+            Tensor(self._type, self.weight.shape, _Part(self, _CODES)),
+            Tensor(self._scale_type, self._grid_shape, _Part(self, _SCALES)),
+            Tensor(self._type, self._grid_shape, _Part(self, _ZEROS)),
+        ]
+
+    def read(self, part: int, box: Box) -> Array:
+        """A box of the codes, the scales or the zero points."""
+        with self._lock:
+            if self._grid is None:
+                deque(self._walk(), maxlen=0)
+            assert self._grid is not None
+            scales, zeros = (array[_boxes.index((box[0], range(1), box[2]))] for array in self._grid)
+            self._served(part, math.prod(_boxes.extent(box)))
+        if part != _CODES:
+            return scales if part == _SCALES else zeros.view(self._type.dtype)
+        grid = Grid(scales.astype(np.float32), zeros.astype(np.float32))
+        return rounding.encode(_floats(self.weight, box), grid, self._top).view(self._type.dtype)
+
+    def codes(self) -> Iterator[Array]:
+        """All codes, in row-major order."""
+        for piece in self._walk():
+            yield piece.view(self._type.dtype)
+        self._served(_CODES, self.weight.size)
+
+    def _served(self, part: int, count: int) -> None:
+        self._unread[part] -= count
+        if max(self._unread) <= 0:
+            self._forget()
+
+    def _forget(self) -> None:
+        self._grid: Grid | None = None
+        self._unread = [self.weight.size, *[math.prod(self._grid_shape)] * 2]
+
+    def _walk(self) -> Iterator[Array]:
+        weight = self.weight if self.weight.is_piecewise else Tensor.of(self.weight.numpy())
+        _, group, inner = weight.shape
+        kept = Grid(np.empty(self._grid_shape, self._scale_type.dtype), np.empty(self._grid_shape, np.uint8))
+        walk = self._by_rows if group > _SHORT_GROUP and group * inner > _TILE else self._by_tiles
+        sums = np.zeros(2)
+        for codes, squares in walk(weight, kept):
+            sums += squares
+            yield codes
+        self._grid = kept
+        self._on_error(math.sqrt(sums[0] / sums[1]) if sums[1] else 0.0)
+
+    def _by_tiles(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
+        """Each tile holds whole groups. Tiles that lie side by side are joined."""
+        _, group, inner = weight.shape
+
+        def quantize(place: Box) -> tuple[Array, Array]:
+            codes, grid, squares = self._quantize(_floats(weight, (place[0], range(group), place[2])))
+            kept.scales[_boxes.index(place)], kept.zeros[_boxes.index(place)] = grid
+            return codes, squares
+
+        places = list(_boxes.partition(_boxes.whole(self._grid_shape), max(_TILE // group, 1)))
+        band: list[tuple[Array, Array]] = []
+        for place, result in zip(places, _spread(quantize, places), strict=True):
+            band.append(result)
+            if place[2].stop == inner:
+                codes, squares = zip(*band, strict=True)
+                yield codes[0] if len(band) == 1 else np.concatenate(codes, 2), np.sum(squares, 0)
+                band = []
+
+    def _quantize(self, block: Array) -> tuple[Array, Grid, Array]:
+        if len(block) > 1 and block.shape[2] == 1 and block.shape[1] <= _SHORT_GROUP // 4:
+            codes, grid, squares = self._quantize(np.ascontiguousarray(block.T))  # NumPy wants long rows.
+            return np.ascontiguousarray(codes.T), Grid(grid.scales.T, grid.zeros.T), squares
+        low, high = self._checked(*rounding.extremes(block))
+        if self._type.bits < 8:
+            grid = rounding.searched_grid(block, low, high, self._top, self._scale_type)
+        else:
+            grid = rounding.spanning_grid(low, high, self._top, self._scale_type)
+        codes = rounding.encode(block, grid, self._top)
+        return codes, grid, rounding.squared_sums(block, codes, grid)
+
+    def _by_rows(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
+        for index in range(weight.shape[0]):
+            yield from self._slab(weight, index, kept)
+
+    def _slab(self, weight: Tensor, index: int, kept: Grid) -> Iterator[tuple[Array, Array]]:
+        """Its groups run down long columns. It is held until their ranges are known, or read again."""
+        _, group, inner = weight.shape
+        boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), _TILE))
+        held: dict[Box, Array] = {}
+
+        def measure(box: Box) -> tuple[Array, Array]:
+            block = weight.read(box)
+            if weight.type.nbytes(group * inner) <= MAX_WHOLE_BYTES:
+                held[box] = block
+            return self._checked(*rounding.extremes(block.astype(np.float32, copy=False)))
+
+        def encode(box: Box) -> tuple[Array, Array]:
+            block = held.pop(box).astype(np.float32, copy=False) if box in held else _floats(weight, box)
+            part = Grid(*(array[..., box[2].start : box[2].stop] for array in grid))
+            codes = rounding.encode(block, part, self._top)
+            return codes, rounding.squared_sums(block, codes, part)
+
+        low, high = np.zeros((2, 1, 1, inner), np.float32)
+        for box, (least, most) in zip(boxes, _spread(measure, boxes), strict=True):
+            columns = np.s_[..., box[2].start : box[2].stop]
+            low[columns], high[columns] = np.minimum(low[columns], least), np.maximum(high[columns], most)
+        grid = rounding.spanning_grid(low, high, self._top, self._scale_type)
+        kept.scales[index : index + 1], kept.zeros[index : index + 1] = grid
+        return _spread(encode, boxes)
+
+    def _checked(self, low: Array, high: Array) -> tuple[Array, Array]:
+        if not (-self._limit <= low.min() and high.max() <= self._limit):
+            raise Misjudged(f"a weight has NaN, or a magnitude above {self._limit}")
+        return low, high
+
+
+def _spread(
+    function: Callable[[Box], tuple[Array, Array]], boxes: list[Box]
+) -> Iterator[tuple[Array, Array]]:
+    return map_ahead(function, boxes, THREADS) if len(boxes) > 1 else map(function, boxes)
+
+
+def _floats(weight: Tensor, box: Box) -> Array:
+    return np.ascontiguousarray(weight.read(box), np.float32)
+
+
+class _Part(Lazy):
+    __slots__ = ("_part", "_quantization")
+
+    def __init__(self, quantization: Quantization, part: int) -> None:
+        self._quantization, self._part = quantization, part
+
+    @property
+    def is_piecewise(self) -> bool:
+        return self._quantization.weight.is_piecewise
+
+    @property
+    def is_costly(self) -> bool:
+        return True
+
+    def read(self, tensor: Tensor, box: Box) -> Array:
+        return self._quantization.read(self._part, box)
+
+    def pieces(self, tensor: Tensor) -> Iterator[Array]:
+        if self._part == _CODES:
+            return self._quantization.codes()
+        return map(tensor.read, _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS))
