@@ -20,6 +20,7 @@ lint: .venv/installed-for-tests
 # Run after adding or moving a rule, or changing a public name.
 generated: .venv/installed-for-tests
 	$(BIN)/python tests/project/test_rule_index.py
+	$(BIN)/python tests/onnx_frontend/test_schemas.py
 	$(BIN)/python docs/update_operators.py
 	$(BIN)/python tests/project/test_public_surface.py
 

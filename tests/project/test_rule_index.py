@@ -14,6 +14,7 @@ PACKAGES = {
     "graphferry.opset._standard": OpRules,
     "graphferry_onnx._ops": OpRules,
     "graphferry_ge._ops": OpRules,
+    "graphferry_onnx._lowerings": Lowerings,
     "graphferry_ir._lowerings": Lowerings,
     "graphferry_ir._workarounds.kernels": Lowerings,
     "graphferry_ge._lowerings": Lowerings,

@@ -35,7 +35,7 @@ def test_a_symbolic_model():
     assert (found.parameters, found.weights) == (64, {"float32": Weights(64, 256)})
     assert found.macs == "64*batch*sequence + 8*batch*sequence*sequence"
     assert [(node.name, node.bytes) for node in found.heaviest] == [("scores", 0), ("project", 256)]
-    assert found.refusals == {"ge": (), "ir": ()}
+    assert found.refusals == {"ge": (), "ir": (), "onnx": ()}
     assert pickle.loads(pickle.dumps(found)) == found
 
 
@@ -137,5 +137,5 @@ def test_an_op_with_only_a_decomposition_costs_what_that_does():
 def test_an_unknown_op_is_refused_by_each_backend_and_said_to_be_uncounted():
     found = TOOLKIT.inspect(custom("Mystery"))
     refused = {backend: [r[:2] for r in refusals] for backend, refusals in found.refusals.items()}
-    assert refused == {"ge": [("odd", "com.acme.Mystery")], "ir": [("odd", "com.acme.Mystery")]}
+    assert refused == {"ge": [("odd", "com.acme.Mystery")], "ir": [("odd", "com.acme.Mystery")], "onnx": []}
     assert found.uncounted == {"com.acme.Mystery": 1}

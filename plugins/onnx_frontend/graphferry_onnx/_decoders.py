@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from graphferry.formats import block_record, number_record, text_record
 from graphferry.graph import ElementType, FileRange
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -106,3 +107,8 @@ class GraphIterator(ABC):
     def model_dir(self) -> Path | None:
         """The folder that holds external data. Without one, external data is refused."""
         return None
+
+    def _origin(self) -> bytes:
+        """A ModelProto without weights, from which the writer takes what the graph has no place for."""
+        imports = self.opset_imports().items()
+        return b"".join(block_record(8, text_record(1, name) + number_record(2, n)) for name, n in imports)

@@ -1,4 +1,4 @@
-"""The entry point. It stays light: the reader is imported when a model is read."""
+"""The entry point. It stays light: the reader and the writer are imported when they are used."""
 
 import sys
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from typing import Any
 
 from graphferry import Model, hookimpl
 from graphferry.errors import UsageError
-from graphferry.opset import OpRules
-from graphferry.plugin import Frontend, Option, Runner
+from graphferry.opset import Lowerings, OpRules
+from graphferry.plugin import Backend, Export, Frontend, Option, Pass, PassContext, Runner
 from graphferry_onnx._decoders import GraphIterator
 
 
@@ -18,6 +18,25 @@ def graphferry_frontends() -> list[Frontend]:
         "external_data_dir", "", "The folder of the side files, if they are not beside the model."
     )
     return [Frontend("onnx", [".onnx"], _read, recognizes=_recognizes, accepts=_accepts, options=[folder])]
+
+
+@hookimpl(trylast=True)
+def graphferry_backends() -> list[Backend]:
+    options = (
+        Option("opset", 0, "The opset to write. By default it is the source's, or the nearest that will do."),
+        Option("external_weights", False, "Keep large weights in MODEL.onnx.data even below 2 GB."),
+    )
+    return [Backend("onnx", [".onnx"], _write, options=options, wants=())]
+
+
+@hookimpl(trylast=True)
+def graphferry_lowerings(backend: str) -> list[Lowerings]:
+    return Lowerings.in_package("graphferry_onnx._lowerings") if backend == "onnx" else []
+
+
+@hookimpl(tryfirst=True)
+def graphferry_passes() -> list[Pass]:
+    return [Pass("keep-foreign-ops", "simplified", _keep_foreign_ops, backend="onnx")]
 
 
 @hookimpl(trylast=True)
@@ -51,3 +70,16 @@ def _read(source: object, options: Mapping[str, Any]) -> Model:
     if folder and not folder.is_dir():
         raise UsageError(f"the external_data_dir {folder} is not a folder")
     return read(source, folder)
+
+
+def _keep_foreign_ops(model: Model, context: PassContext) -> bool:
+    from graphferry_onnx._write.foreign import keep_foreign_ops
+
+    keep_foreign_ops(model, context.ops)
+    return False
+
+
+def _write(model: Model, export: Export) -> None:
+    from graphferry_onnx._write.writer import write
+
+    write(model, export)

@@ -339,6 +339,8 @@ class Model:
     """The ports that a format with state keeps inside the model."""
     output_ranks: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     """The rank that the source declares for each output. It counts only where the graph leaves one open."""
+    origin: Mapping[str, bytes] = field(default_factory=dict, kw_only=True, repr=False)
+    """What a frontend keeps of the source for a backend of the same format, under that format's name."""
 
     def copy(self) -> Model:
         """A model that can be edited apart from this one. Tensors are shared."""

@@ -240,7 +240,8 @@ class _FunctionBody(GraphIterator):
 
 class _Model(_Graph):
     def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
-        self._model, self._folder = _parse("Model", read_skeleton(source)), folder
+        self._skeleton = read_skeleton(source)
+        self._model, self._folder = _parse("Model", self._skeleton), folder
         if not self._model.HasField("graph"):
             raise InvalidModelError(
                 "the file holds no graph: it is truncated, or is not an ONNX model; download it again"
@@ -256,6 +257,9 @@ class _Model(_Graph):
 
     def functions(self) -> Sequence[Function]:
         return [self._decoder.function(function) for function in self._model.functions]
+
+    def _origin(self) -> bytes:
+        return self._skeleton
 
     def model_dir(self) -> Path | None:
         return self._folder

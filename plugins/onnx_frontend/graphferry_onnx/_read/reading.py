@@ -12,12 +12,19 @@ def read(source: object, folder: Path | None = None) -> Model:
 
     `folder` holds its external data, if that is not beside it.
     """
+    iterator = _open(source)
+    model = translate(iterator, folder or (source if isinstance(source, Path) else None))
+    model.origin = {"onnx": iterator._origin()}
+    return model
+
+
+def _open(source: object) -> GraphIterator:
     if isinstance(source, GraphIterator):
-        return translate(source, folder)
+        return source
     from graphferry_onnx._read.protobuf import open_bytes, open_file, open_proto
 
     if isinstance(source, Path):
-        return translate(open_file(source), folder or source)
+        return open_file(source)
     if isinstance(source, bytes | bytearray | memoryview):
-        return translate(open_bytes(bytes(source)), folder)  # Only a mutable buffer is copied.
-    return translate(open_proto(source), folder)
+        return open_bytes(bytes(source))  # Only a mutable buffer is copied.
+    return open_proto(source)

@@ -1,0 +1,1 @@
+"""Decides which nodes an ONNX file can hold as they are."""
