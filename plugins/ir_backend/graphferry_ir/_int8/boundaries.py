@@ -5,23 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphferry.graph import Model, Node, Tensor, Value, constant_node, copy_runtime_info
+from graphferry.opset import size_of
 from graphferry.plugin import PassContext
 from graphferry_ir._int8.patterns import (
     CODES,
     IGNORED,
     PLAIN,
+    PRODUCTS,
     RULES,
     SCALED,
+    SHIFTED,
     SUMS,
     UNIFORM,
     WEIGHT,
     Form,
+    is_bias,
     kernel_weights,
 )
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds.fusions.quantizers import pushed_scales
 
-_PRODUCTS = frozenset("Convolution ConvolutionBackpropData GroupConvolution MatMul".split())
 _SAFE_WEIGHT = 64  # Two products of 255 and this just fit in 16 bits.
 _OVERFLOW = (
     "its int8 weights use all 8 bits, on which OpenVINO's kernels can overflow on an x86 CPU without VNNI; "
@@ -39,16 +42,18 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
     for node in list(model.graph.walk()):
         operands = [x for x in node.inputs if x]
         given = [forms.get(x, PLAIN) for x in operands]
+        if node.op_type != "FakeQuantize":  # A shift matters only to a quantizer, which would take it in.
+            given = [PLAIN if form is SHIFTED else form for form in given]
         form = _proven(node, operands, given)
-        if form is SUMS and node.op_type in _PRODUCTS and not is_warned and _can_overflow(node):
+        if form is SUMS and node.op_type in PRODUCTS and not is_warned and _can_overflow(node):
             if context.options["int8"] == "portable":
                 form = None
             else:
                 is_warned = True
                 context.warn(_OVERFLOW)
         if form is None:
-            for x in operands:
-                if forms.get(x, PLAIN) not in (PLAIN, WEIGHT):
+            for x, held in zip(operands, given, strict=True):
+                if held not in (PLAIN, WEIGHT):
                     if x not in boundaries:
                         boundaries[x] = _boundary(x)
                         context.count(pushed_scales.name)
@@ -81,6 +86,8 @@ def _scale_of(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> F
     if op_type in ("Divide", "Multiply") and WEIGHT in given:
         is_positive = (number_in(operands[given.index(WEIGHT)]) or 0) > 0
         return UNIFORM if is_positive and (op_type == "Multiply" or given[1] is WEIGHT) else SCALED
+    if op_type == "Add" and WEIGHT in given:
+        return PLAIN if is_bias(*operands) or size_of(operands[given.index(WEIGHT)].shape) == 1 else SHIFTED
     if op_type == "Convert":
         return SCALED if operands[0].type.bits <= 8 else PLAIN
     is_affine = op_type in ("BatchNormInference", "Negative") or (op_type == "Subtract" and WEIGHT in given)

@@ -20,6 +20,7 @@ class Form(enum.Enum):
 
     PLAIN = "floats with no scale to push"
     WEIGHT = "a constant, or what is computed from constants"
+    SHIFTED = "floats plus a constant that is not one number"
     CODES = "8-bit codes with one scale and one zero point"
     SUMS = "the sums of an int8 kernel, with a scale for each channel"
     UNIFORM = "floats with one positive scale"
@@ -29,12 +30,14 @@ class Form(enum.Enum):
 Rule: TypeAlias = Callable[[Node, Sequence[Form]], Form | None]
 RULES: dict[str, Rule] = {}
 IGNORED = frozenset(
-    """Abs Cos Elu Erf Exp Gelu HSigmoid HSwish HardSigmoid Log LogSoftmax Mish Power ShapeOf Sigmoid Sin
-    SoftMax SoftPlus Sqrt Swish Tanh""".split()
+    """Abs Cos Elu Erf Exp Gelu HSigmoid HSwish HardSigmoid Log LogSoftmax Mish Power Round ShapeOf Sigmoid
+    Sin SoftMax SoftPlus Sqrt Swish Tanh""".split()
 )
 """The rewriting leaves these alone, whatever they read."""
 
-PLAIN, WEIGHT, CODES, SUMS, UNIFORM, SCALED = Form
+PRODUCTS = frozenset("Convolution ConvolutionBackpropData GroupConvolution MatMul".split())
+
+PLAIN, WEIGHT, SHIFTED, CODES, SUMS, UNIFORM, SCALED = Form
 _SIGNED_WEIGHTS = Pattern(
     lambda p, codes, scale: p.through(
         ["ir.Convert", "ir.Reshape"], p.ir.Multiply(p.ir.Convert(codes, ...), scale, ...)
@@ -73,7 +76,13 @@ def kernel_weights(node: Node) -> Tensor | None:
 
 @_rule("Convolution ConvolutionBackpropData GroupConvolution")
 def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
-    return SUMS if forms[0] is CODES and kernel_weights(node) else None
+    """Grouped volumes are wrong in int8, and so is a transposed convolution of signed codes."""
+    x = _operands(node)[0]
+    if forms[0] is not CODES or not kernel_weights(node):
+        return None
+    if node.op_type == "ConvolutionBackpropData":
+        return SUMS if _range_of(x)[0] == 0 else None
+    return SUMS if x.rank < 5 or node.op_type == "Convolution" else None
 
 
 @_rule("MatMul")
@@ -91,14 +100,18 @@ def product(node: Node, forms: Sequence[Form]) -> Form | None:
 
 @_rule("FakeQuantize")
 def quantizer(node: Node, forms: Sequence[Form]) -> Form | None:
-    return None if forms[0] is SCALED else CODES
+    if forms[0] is CODES:
+        return CODES if _is_kept(node, _operands(node)[0]) else None
+    return None if forms[0] in (SCALED, SHIFTED) else CODES
 
 
 @_rule("Add")
 def sum_(node: Node, forms: Sequence[Form]) -> Form | None:
     a, b = _operands(node)
-    if forms == [SUMS, WEIGHT] and a.node and a.node.op_type != "Add" and _is_bias(a.node, b):
+    if forms == [SUMS, WEIGHT] and is_bias(a, b):
         return SUMS
+    if forms[0] in (SCALED, UNIFORM) and forms[1] is WEIGHT and a.shape == node.outputs[0].shape:
+        return SCALED
     if {*forms} <= {CODES, PLAIN, WEIGHT} and _is_quantized(node):
         shapes = {x.shape for x, form in zip((a, b), forms, strict=True) if form is not WEIGHT}
         return UNIFORM if shapes == {node.outputs[0].shape} else None
@@ -136,7 +149,10 @@ def repetition(node: Node, forms: Sequence[Form]) -> Form | None:
 @_rule("Concat")
 def join(node: Node, forms: Sequence[Form]) -> Form | None:
     is_along_channels = node.outputs[0].rank == 4 and node.attributes["axis"] in (1, -3)
-    return SUMS if {*forms} == {CODES} and is_along_channels and _is_quantized(node) else None
+    if {*forms} != {CODES} or not is_along_channels or not _is_quantized(node):
+        return None
+    quantizers = (user for user in node.outputs[0].consumers if user.op_type == "FakeQuantize")
+    return SUMS if all(_is_kept(q, x) for q in quantizers for x in _operands(node)) else None
 
 
 def _operands(node: Node) -> list[Value]:
@@ -149,18 +165,34 @@ def _is_quantized(node: Node) -> bool:
     return not y.is_output and all(user.op_type in ("FakeQuantize", "ShapeOf") for user in y.consumers)
 
 
-def _is_bias(product: Node, bias: Value) -> bool:
-    shape, rank = bias.fact.static_shape, product.outputs[0].rank
-    if shape is None or len(shape) > rank:
+def is_bias(sums: Value, bias: Value) -> bool:
+    """Whether a constant has one number for each channel of the product that made a value."""
+    shape, product = bias.fact.static_shape, sums.node
+    if not product or product.op_type not in PRODUCTS or shape is None or sums.fact.shape is None:
+        return False
+    if len(shape) > sums.rank or len(_operands(product)[1].fact.shape or ()) < 2:
         return False
     axis = -1 if product.op_type == "MatMul" else 1
-    return math.prod(shape) == ((1,) * rank + shape)[-rank:][axis] == product.outputs[0].shape[axis]
+    return math.prod(shape) == ((1,) * sums.rank + shape)[-sums.rank :][axis] == sums.shape[axis]
 
 
-def _has_zero_point(codes: Value) -> bool:
-    """Whether int8 could not hold these codes without one."""
+def _range_of(codes: Value) -> tuple[float, float]:
+    """The numbers that the least and the greatest code stand for."""
     while codes.node and codes.node.op_type != "FakeQuantize":
         codes = _operands(codes.node)[0]
     assert codes.node is not None
     low, high = (number_in(limit) or 0 for limit in codes.node.inputs[3:])
+    return low, high
+
+
+def _has_zero_point(codes: Value) -> bool:
+    """Whether int8 could not hold these codes without one."""
+    low, high = _range_of(codes)
     return abs(255 * low / (high - low) + 128) > 0.9
+
+
+def _is_kept(quantizer: Node, codes: Value) -> bool:
+    """Whether a quantizer keeps its effect. One whose range is nearly that of its operand is dropped."""
+    low, high = _range_of(codes)
+    gaps = [abs((number_in(a) or 0) - b) for a, b in zip(quantizer.inputs[1:3], (low, high), strict=True)]
+    return not 0 < max(gaps) < 2 * (high - low) / 255

@@ -5,6 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset import Lowerings, Target
+from graphferry.rewrite import Pattern
 from graphferry_ir._int8.rounding import rounds_freely
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds._neighbours import coming_from, ir_ops, is_weight, sources
@@ -16,6 +17,7 @@ _LOWEST = {ElementType.UINT8: 0, ElementType.INT8: -128}
 _LEVELS = 256
 _STEPS = 1e-30, 1e30  # Between these, the limits and the reciprocal are normal numbers.
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
+_NARROWED = Pattern(lambda p, whole: p.ir.Convert(p.bind(whole, p.ir.Clamp(...)), ...))
 _MOVED = coming_from(
     ["ir.FakeQuantize"],
     ir_ops(
@@ -36,7 +38,11 @@ def quantize(
     real = _real_range(type, scale, zero_point)
     if any(node.op in ("ConvInteger", "MatMulInteger") for node in ir.node.outputs[0].consumers):
         raise Unsupported  # These compute in floats, so the int8 rewriting would have nothing to gain.
-    return ir.Convert(_fake_quantize(ir, ir.op.cast(x, _FLOAT), real, _range(type)), destination_type=type)
+    op, is_given, x = ir.op, x.node is None, ir.op.cast(x, _FLOAT)
+    if is_given:  # It may well lie on a tie, which FakeQuantize rounds after adding the zero point.
+        step = number_in(scale)
+        x = op.Mul(op.Round(op.Div(x, step)), step)
+    return ir.Convert(_fake_quantize(ir, x, real, _range(type)), destination_type=type)
 
 
 @lowers("DequantizeLinear")
@@ -65,6 +71,16 @@ def dequantize_recurrent_weights(
         raise Unsupported
     codes, zeros = (v and ir.op.decompress(v, ElementType.INT32) for v in (x, zero_point))
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
+
+
+@lowers("Cast")
+def widen_codes(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
+    """A quantizer's codes are whole floats before they are narrowed, and an integer product wants them so."""
+    if to != _FLOAT or x.type not in _LOWEST or not x.node or not rounds_freely(x.node):
+        raise Unsupported
+    if not (match := _NARROWED.match(x)) or (whole := match.bindings["whole"]).type is not _FLOAT:
+        raise Unsupported
+    return whole
 
 
 def _range(type: ElementType) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphferry.graph import Value
-from graphferry_ir._workarounds._neighbours import LINEAR, REMOVABLE, coming_from, ir_ops
+from graphferry_ir._workarounds._neighbours import REMOVABLE, coming_from, ir_ops
 from graphferry_ir._workarounds._workaround import Workaround
 from graphferry_ir._workarounds.fusions.reductions import REDUCTIONS
 
@@ -13,7 +13,7 @@ pushed_scales = Workaround(
 )
 moved_quantizer = Workaround("fake-quantize-moved", "A quantizer that is fused into a reduction is wrong.")
 
-_REDUCED = coming_from(ir_ops(" ".join(REDUCTIONS)), LINEAR | REMOVABLE)
+_REDUCED = coming_from(ir_ops(" ".join(REDUCTIONS)), REMOVABLE)
 
 
 @moved_quantizer.separates("FakeQuantize")
