@@ -23,6 +23,7 @@ POSTPONED = "postponed_constant"
 """The runtime-info key that marks a node as postponed. Only its presence counts."""
 
 _UNKNOWN = Fact()
+_WIDE = 64  # Inputs.
 
 
 @final
@@ -106,9 +107,10 @@ class Node:
     """
 
     __slots__ = (
-        "_next", "_previous", "attributes", "captures", "domain", "graph", "inputs", "name", "op_type",
-        "outputs", "rt_info",
+        "_moves", "_next", "_previous", "attributes", "captures", "domain", "graph", "inputs", "name",
+        "op_type", "outputs", "rt_info",
     )  # fmt: skip
+    _moves: list[tuple[Value, Value]]
 
     def __init__(
         self,
@@ -175,6 +177,44 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+
+class _Rewired(Node):  # type: ignore[misc]
+    """The state of a wide node whose inputs have been replaced, but not read since.
+
+    Rebuilding its tuple for each of them would take quadratic time, so the first reader does it for all.
+    """
+
+    __slots__ = ()
+
+    @property
+    def inputs(self) -> tuple[Value | None, ...]:
+        inputs = list(vars(Node)["inputs"].__get__(self))
+        places: dict[Value | None, list[int]] = {}
+        for k, value in enumerate(inputs):
+            places.setdefault(value, []).append(k)
+        for old, new in self._moves:
+            for k in places.pop(old, ()):
+                inputs[k] = new
+                places.setdefault(new, []).append(k)
+        self.inputs = settled = tuple(inputs)
+        return settled
+
+    @inputs.setter
+    def inputs(self, inputs: tuple[Value | None, ...]) -> None:
+        vars(Node)["inputs"].__set__(self, inputs)
+        self.__class__, self._moves = Node, []  # type: ignore[assignment]
+
+
+def replace_input(node: Node, old: Value, new: Value) -> None:
+    """Make a node read one value wherever it read another."""
+    if type(node) is _Rewired:
+        node._moves.append((old, new))
+    elif len(node.inputs) < _WIDE:
+        node.inputs = tuple([new if value is old else value for value in node.inputs])
+    else:
+        node.__class__, node._moves = _Rewired, [(old, new)]
+    new._uses[node] = old._uses.pop(node)
 
 
 def _values(node: Node, count: int) -> tuple[Value, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph._graph import Graph, Node, Value, copy_node
+from graphferry.graph._graph import Graph, Node, Value, copy_node, replace_input
 from graphferry.graph._runtime_info import copy_runtime_info
 
 _MAX_NAMES = 16  # Keeps the bypassing of a long chain linear. An output's name is kept by its graph.
@@ -15,12 +15,7 @@ def replace_value(old: Value, new: Value) -> None:
         return
     for consumer in list(old._uses):
         if consumer is not new.node:
-            inputs = list(consumer.inputs)
-            for k, value in enumerate(inputs):
-                if value is old:
-                    inputs[k] = new
-            consumer.inputs = tuple(inputs)
-            new._uses[consumer] = old._uses.pop(consumer)
+            replace_input(consumer, old, new)
     if not old._uses and old.node is not None:
         new.names, old.names = (new.names + old.names)[:_MAX_NAMES], ()
     if old.rt_info:

@@ -28,6 +28,7 @@ class Expansion:
     def __init__(self, callee: Callable[[OperationDecoder], Function | None]) -> None:
         self._callee = callee
         self._operations: dict[GraphIterator, tuple[int, list[OperationDecoder]]] = {}
+        self._totals: dict[object, int] = {}
         self._count = 0
 
     def check(
@@ -46,6 +47,11 @@ class Expansion:
                     self._enter(graph, arguments, prefix, depth)
 
     def _enter(self, graph: GraphIterator, arguments: _Arguments, prefix: int, depth: int) -> None:
+        """Count a graph. A call like an earlier one takes its total, so that none is walked twice."""
+        key, before = (graph, tuple(arguments.items()), prefix, depth), self._count
+        if key in self._totals:
+            self._add(self._totals[key])
+            return
         check_nesting(depth + 1)
         if graph not in self._operations:
             decoders = list(graph)
@@ -56,10 +62,14 @@ class Expansion:
             ]
             self._operations[graph] = max(1, len(operations) + constants), branching
         size, branching = self._operations[graph]
-        self._count += size * (1 + prefix // _NAME_BYTES) if prefix else 0
+        self._add(size * (1 + prefix // _NAME_BYTES) if prefix else 0)
+        self.check(branching, arguments, prefix, depth + 1)
+        self._totals[key] = self._count - before
+
+    def _add(self, count: int) -> None:
+        self._count += count
         if self._count > MAX_EXPANSION:
             raise InvalidModelError(f"its functions expand to more than {MAX_EXPANSION} nodes")
-        self.check(branching, arguments, prefix, depth + 1)
 
 
 def _may_nest(attribute: object) -> bool:

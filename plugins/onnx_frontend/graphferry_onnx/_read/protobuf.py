@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphferry.errors import InvalidModelError
+from graphferry.formats import block_record
 from graphferry.graph import ElementType, FileRange, SourceFile
 from graphferry_onnx._decoders import (
     AttributeReference,
@@ -22,13 +23,15 @@ from graphferry_onnx._decoders import (
 )
 from graphferry_onnx._read.faults import corrupt
 from graphferry_onnx._read.records import read_skeleton
-from graphferry_onnx._read.schema import MESSAGES
+from graphferry_onnx._read.schema import MESSAGES, VARINT_FIELDS
 from graphferry_onnx._read.sparse import Densifier
 
 _ATTRIBUTE_FIELDS = {
     1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 9: "tensors",
     11: "sparse_tensor", 13: "tp",
 }  # fmt: skip
+_VARINT_BYTES = 1 << 18
+_CONTINUED = bytes(range(0x80, 0x100))  # The bytes that are not the last of a varint.
 
 
 def open_file(path: Path) -> GraphIterator:
@@ -136,7 +139,9 @@ class _Decoder:
             elif raw := tensor.raw_data:
                 info.data = raw
             elif getattr(tensor, "payload_size", 0):  # ONNX's own TensorProto has no such field.
-                info.data = self._payload(tensor.payload_offset, tensor.payload_size)
+                info.data = payload = self._payload(tensor.payload_offset, tensor.payload_size)
+                if tensor.payload_field in VARINT_FIELDS:
+                    info.data = _decoded_varints(payload, tensor.payload_field, type)
             elif type is ElementType.STRING:
                 info.any_data = list(map(_text, tensor.string_data))
             else:
@@ -164,6 +169,21 @@ def _location(entries: dict[str, str]) -> ExternalLocation:
         return ExternalLocation(entries["location"], int(entries.get("offset", 0)), length)
     except (KeyError, ValueError):
         raise InvalidModelError(f"its external data is described as {entries}") from None
+
+
+def _decoded_varints(payload: FileRange | memoryview, field: int, type: ElementType) -> memoryview:
+    """The packed bytes of a long list of integers. Decoded whole, it would take nine times their size."""
+    size = payload.nbytes if isinstance(payload, memoryview) else payload.size
+    step, data, rest = size if type.bits == 6 else _VARINT_BYTES, bytearray(), b""
+    for start in range(0, size, step):
+        if isinstance(payload, memoryview):
+            piece = rest + payload[start : start + step]
+        else:
+            piece = rest + FileRange(payload.file, payload.offset + start, min(step, size - start)).read()
+        whole = piece.rstrip(_CONTINUED) if start + step < size else piece
+        data += _typed_bytes(_parse("Tensor", block_record(field, whole)), type)
+        rest = piece[len(whole) :][:_VARINT_BYTES]
+    return memoryview(data)
 
 
 def _typed_bytes(tensor: Any, type: ElementType) -> bytes:

@@ -11,7 +11,7 @@ from graphferry.errors import InvalidModelError
 from graphferry.formats import RecordReader, block_header, number_record
 from graphferry.graph import SourceFile
 from graphferry_onnx._read.limits import MAX_NESTING
-from graphferry_onnx._read.schema import PAYLOAD_OFFSET, PAYLOAD_SIZE
+from graphferry_onnx._read.schema import PAYLOAD_FIELDS, VARINT_FIELDS
 
 _LARGE = 4096
 _MAX_DEPTH = 3 * MAX_NESTING + 8  # Each level is a node, an attribute and a graph.
@@ -23,7 +23,7 @@ _CHILDREN = {
     "attribute": {5: "tensor", 6: "graph"},
     "tensor": {},
 }
-_FLAT_PAYLOADS = (4, 9, 10)  # float_data, raw_data and double_data all hold little-endian elements.
+_PAYLOADS = (*VARINT_FIELDS, 4, 9, 10)  # float_data, raw_data and double_data hold little-endian elements.
 
 
 def read_skeleton(source: SourceFile | bytes) -> bytes:
@@ -44,16 +44,16 @@ def _strip(reader: RecordReader, kind: str, position: int, end: int, depth: int)
     children, parts, copied = _CHILDREN[kind], [], position
     payloads = []
     for field, _, _, body, following in reader.records(position, end):
-        if kind == "tensor" and field in _FLAT_PAYLOADS:
-            payloads.append((position, body, following))
+        if kind == "tensor" and field in _PAYLOADS:
+            payloads.append((position, body, following, field))
         elif following - body >= _LARGE and field in children:
             inner = _strip(reader, children[field], body, following, depth + 1)
             parts += [reader.read(copied, position), block_header(field, sum(map(len, inner))), *inner]
             copied = following
         position = following
     if len(payloads) == 1 and payloads[0][2] - payloads[0][1] >= _LARGE:
-        header, body, following = payloads[0]
-        reference = number_record(PAYLOAD_OFFSET, body), number_record(PAYLOAD_SIZE, following - body)
+        header, body, following, field = payloads[0]
+        reference = map(number_record, PAYLOAD_FIELDS, (body, following - body, field))
         parts += [reader.read(copied, header), *reference]
         copied = following
     return [*parts, reader.read(copied, end)]

@@ -1,7 +1,7 @@
 """The parts of ONNX's protobuf schema that are read, in a descriptor pool of their own.
 
 Importing `onnx` for its schema would double the start-up time. Declaring it here also lets a node keep
-its attributes as bytes, so that equal ones are decoded once, and gives a tensor the two extra fields in
+its attributes as bytes, so that equal ones are decoded once, and gives a tensor the extra fields in
 which the record walker notes where its payload lies.
 """
 
@@ -11,7 +11,9 @@ from google.protobuf import descriptor_pool, message_factory
 
 from graphferry.formats import protobuf_schema
 
-PAYLOAD_OFFSET, PAYLOAD_SIZE = 536_870_001, 536_870_002
+PAYLOAD_FIELDS = 536_870_001, 536_870_002, 536_870_003
+VARINT_FIELDS = 5, 7, 11
+"""A tensor's int32_data, int64_data and uint64_data."""
 
 _MESSAGES = {
     "Model": "1 ir_version int64, 7 graph Graph, 8 opset_import Opset*, 14 metadata_props Entry*, "
@@ -30,7 +32,7 @@ _MESSAGES = {
     "Tensor": "1 dims int64*, 2 data_type int32, 3 segment bytes, 4 float_data float*, 5 int32_data int32*, "
     "6 string_data bytes*, 7 int64_data int64*, 8 name string, 9 raw_data bytes, 10 double_data double*, "
     "11 uint64_data uint64*, 13 external_data Entry*, 14 data_location int32, "
-    f"{PAYLOAD_OFFSET} payload_offset uint64, {PAYLOAD_SIZE} payload_size uint64",
+    + "{} payload_offset uint64, {} payload_size uint64, {} payload_field int32".format(*PAYLOAD_FIELDS),
     "Sparse": "1 values Tensor, 2 indices Tensor, 3 dims int64*",
     "ValueInfo": "1 name string, 2 type Type",
     "Type": "1 tensor_type TensorType, 4 sequence_type Holder, 5 map_type bytes, "
