@@ -5,19 +5,28 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import stat
+import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, Self
 
+from graphferry._io.file_types import is_checkpoint
 from graphferry.errors import OutputError
+
+ENDING_SIGNALS = (signal.SIGTERM,) if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP)
+_LOCK_SECONDS = 10
 
 
 class Staging:
     """Writes under temporary names beside the final ones, and renames them when its block succeeds."""
 
     def __init__(self, protected: Iterable[Path] = ()) -> None:
+        self.main: Path | None = None
+        """The file that owns all the others. If it is not among them, the first does."""
         self._protected = list(protected)
         self._temporaries: dict[Path, Path] = {}
         self._handles: list[BinaryIO] = []
@@ -43,6 +52,8 @@ class Staging:
                 self._folders.append(folder)
                 folder.mkdir(exist_ok=True)
         self._handles.append(self._temporaries[path].open("x+b"))
+        with contextlib.suppress(OSError):  # There is no earlier file, or the file system has no modes.
+            self._temporaries[path].chmod(stat.S_IMODE(path.stat().st_mode) & 0o777)
         return self._handles[-1]
 
     def __enter__(self) -> Self:
@@ -66,11 +77,15 @@ class Staging:
         """Earlier files step aside before new ones arrive, so that old and new are never seen as a set."""
         for handle in self._handles:
             handle.close()
-        files = self._temporaries
-        earlier = {
-            path: _hidden(path, "earlier") for path in files if len(files) > 1 and os.path.lexists(path)
-        }
-        _rename_all([*earlier.items(), *((files[path], path) for path in reversed(files))])
+        files = dict(sorted(self._temporaries.items(), key=lambda entry: entry[0] != self.main))
+        if not files:
+            return
+        main, *sides = files
+        with _locked(main.parent):
+            for side in sides:
+                _check_owned(side, main, files[side])
+            earlier = {path: _hidden(path, "earlier") for path in files if sides and os.path.lexists(path)}
+            _rename_all([*earlier.items(), *((files[path], path) for path in reversed(files))])
         for path in earlier.values():
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -89,6 +104,39 @@ def _hidden(path: Path, role: str) -> Path:
     return path.parent / f".{path.name[:40]}.{os.urandom(6).hex()}.{role}"  # Cut, as names have a limit.
 
 
+def _check_owned(side: Path, main: Path, replacement: Path) -> None:
+    """Refuse to replace a side file that was not an earlier main file's, unless nothing would change."""
+    if side.exists() and (not main.exists() or is_checkpoint(side)):
+        import filecmp
+
+        if not filecmp.cmp(side, replacement, shallow=False):
+            why = "it is a checkpoint" if main.exists() else f"there is no earlier {main.name} that owns it"
+            raise OutputError(
+                f"{side} would be replaced, but {why}; choose another name or folder for the output, "
+                f"or move {side.name} away"
+            )
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Take turns with other conversions into a folder, where its file system has locks.
+
+    They hold the lock for a few renames. So one that lasts is another program's, and is not waited for.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+                for _ in range(_LOCK_SECONDS * 100):
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+        yield
+
+
 def _rename_all(moves: list[tuple[Path, Path]]) -> None:
     """Make all the moves, or take back those that were made."""
     with contextlib.ExitStack() as undo:
@@ -100,12 +148,12 @@ def _rename_all(moves: list[tuple[Path, Path]]) -> None:
 
 @contextlib.contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """Deliver Ctrl-C and SIGTERM only after the block. No handler ever interrupts another thread."""
+    """Deliver Ctrl-C, SIGTERM and SIGHUP only after the block. No handler ever interrupts another thread."""
     caught: list[int] = []
     with contextlib.ExitStack() as stack:
         stack.callback(_deliver, caught)
         if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
+            for number in signal.SIGINT, *ENDING_SIGNALS:
                 if (handler := signal.getsignal(number)) is not None:  # None: set from C, so not restorable.
                     stack.callback(signal.signal, number, handler)
                     signal.signal(number, lambda number, _: caught.append(number))

@@ -113,6 +113,7 @@ class Export:
         self.note = note
         """Adds a line to the report that is no warning, such as how to use the file."""
         self._staging, self._resolve, self._advance = staging, resolve, advance
+        staging.main = path
 
     def open(self, path: Path) -> OutputFile:
         """Create an output file. Missing folders are made, and the toolkit closes it."""

@@ -9,6 +9,7 @@ from graphferry.errors import InvalidModelError
 _HEAD_BYTES = 1024
 _EXPORT = "export the model to ONNX first"
 _UNPACK = "unpack it first"
+_CHECKPOINT = rb"PK\x03\x04|\x80\x02\x8a\x0a|GGUF|\x89HDF|.{4}\x00{4}\{\""
 
 # What a failed download leaves in a file's place, whatever the format.
 _STAND_INS = {
@@ -60,6 +61,12 @@ def read_head(path: Path) -> bytes:
         raise InvalidModelError(f"{path} cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise InvalidModelError(f"{str(path)!r} is not a valid path") from error
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether a file holds a framework's weights, by signatures too long for raw numbers to match."""
+    with path.open("rb") as file:
+        return bool(re.match(_CHECKPOINT, file.read(16), re.DOTALL))
 
 
 def refuse_stand_in(path: Path, head: bytes) -> None:

@@ -1,16 +1,40 @@
 """Catches the slips that a graph made or edited by hand can have, before anything builds on them."""
 
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 from graphferry.errors import InvalidModelError
 from graphferry.graph import ElementType, Expr, Fact, Graph, Model, Value
+
+_DEEPEST = 32
 
 
 def checked_copy(model: Model) -> Model:
     """A caller's model as the toolkit's own, with a name for each node, so that errors can point at it."""
     check_graph(model.graph)
     model = model.copy()
+    model.metadata = dict(_flat_texts(model.metadata, "", _DEEPEST))
     for position, node in enumerate(model.graph.walk()):
         node.name = node.name or f"{node.op_type}_{position}"
     return model
+
+
+def _flat_texts(metadata: Mapping[Any, Any], prefix: str, room: int) -> Iterator[tuple[str, str]]:
+    """Metadata as files hold it. Nested keys are joined by dots, and a value that is not text is JSON."""
+    for key, value in metadata.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping) and room:
+            yield from _flat_texts(value, f"{name}.", room - 1)
+            continue
+        try:
+            text = (
+                value if isinstance(value, str) else json.dumps(value, default=lambda array: array.tolist())
+            )
+        except (AttributeError, RecursionError, TypeError, ValueError):
+            problem = f"the metadata {name[:80]!r} is a {type(value).__name__} that cannot be written as text"
+            raise InvalidModelError(f"{problem}; give a string") from None
+        yield name, text
 
 
 def check_graph(graph: Graph) -> None:

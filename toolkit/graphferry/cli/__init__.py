@@ -1,9 +1,12 @@
 """The `graphferry` command. Each subcommand is a module of this package that has a `command`."""
 
+import errno
 import gc
 import importlib
+import io
 import itertools
 import os
+import sys
 from typing import Any
 
 import click
@@ -22,6 +25,21 @@ class _Commands(click.Group):
             return self.main(*arguments, **keywords)
         finally:
             gc.freeze()  # So that exiting does not walk the graph.
+
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run a command. What cannot be printed is escaped, and what cannot be written is an error."""
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().main(*arguments, **keywords)
+        except OSError as error:
+            if "--debug" in sys.argv:
+                raise
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename
+            sys.stdout = None  # Exiting would try to flush it again.
+            sys.exit(
+                f"error: cannot write the standard output: {error.strerror}" if is_full else f"error: {error}"
+            )
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
         """Keep a flag whose value may be left out from taking the model's file for that value."""

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from graphferry import GraphferryError, Toolkit
+from graphferry._io.atomic_output import ENDING_SIGNALS
 from graphferry.errors import UsageError
 
 with_precision = click.option(
@@ -38,7 +39,9 @@ def with_toolkit(function: Callable[..., None]) -> Callable[..., None]:
         try:
             with _warning_of_failures(Toolkit(plugins, disable=disable)) as toolkit:
                 # Exiting unwinds, and so cleans up. Set any earlier, it would pass for a plugin's failure.
-                signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+                for number in ENDING_SIGNALS:
+                    if signal.getsignal(number) is not signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                        signal.signal(number, lambda number, _: sys.exit(128 + number))
                 function(toolkit, **arguments)
         except (GraphferryError, MemoryError) as error:
             if debug:
