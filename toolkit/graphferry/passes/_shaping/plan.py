@@ -11,6 +11,10 @@ from graphferry.passes._shaping import bind, cut, names, syntax
 from graphferry.passes._shaping.arguments import Shaping
 from graphferry.passes._shaping.freeze import freeze
 
+_NO_PATH = (
+    "\n  --output names a tensor. The file to write comes second: graphferry convert SOURCE DESTINATION"
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -29,15 +33,18 @@ class Plan:
         """Read the options. The graph is not changed."""
         tensors = names.tensors_of(graph)
         dims, frozen = syntax.parse_dims(shaping.get("dims")), syntax.parse_freeze(shaping.get("freeze"))
-        shapes = syntax.parse_input_shape(shaping.get("input_shape"))
         outputs = syntax.parse_outputs(shaping.get("outputs"), tensors)
         entries = syntax.parse_inputs(shaping.get("inputs"), tensors)
         inputs = [entry.name for entry in entries]
         if "" in inputs:
             inputs = _by_position(graph, len(entries), frozen)
+        free = inputs or [value.name for value in graph.inputs if value.name not in frozen]
+        shapes = syntax.parse_input_shape(shaping.get("input_shape"), free)
         for name in (*inputs, *outputs):
             if name not in tensors:
-                raise names.no_tensor(graph, name, tensors)
+                raise InvalidModelError(
+                    f"{names.no_tensor(graph, name, tensors)}{_NO_PATH * (name in outputs)}"
+                )
         for name in (*frozen, *(name for name in shapes if name not in inputs)):
             if name not in tensors or tensors[name].node:
                 raise names.no_input(graph, name)

@@ -7,7 +7,7 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -71,7 +71,9 @@ def parse_inputs(option: object, known: Container[str]) -> list[Entry]:
         items = [items]  # The shape of the only input.
     entries: list[Entry] = []
     for item in items:
-        if isinstance(item, str):
+        if isinstance(item, str) and _is_atc_form(item, known):
+            entries += [Entry(*pair) for pair in parse_input_shape(item).items()]
+        elif isinstance(item, str):
             entries += _entries(item, known)
         elif isinstance(option, Mapping) or _is_named_shape(item):
             entries.append(_entry(_name(item[0]), *item[1:]))
@@ -83,11 +85,36 @@ def parse_inputs(option: object, known: Container[str]) -> list[Entry]:
     return entries
 
 
-def parse_input_shape(option: object) -> dict[str, Spans]:
-    """atc's `x:1,3,224,224;y:-1,1~8`. The last colon counts, since names often hold one."""
+def _is_atc_form(text: str, known: Container[str]) -> bool:
+    """Whether text is a known name, a colon and a shape. `x:1` alone may be a misspelt name, and is not."""
+    name, _, shape = text.partition(";")[0].rpartition(":")
+    is_listed = text in known or text.partition(",")[0] in known
+    return (
+        name.strip() in known
+        and not is_listed
+        and bool(re.fullmatch(r"[-\d\s?.~[\]]*,[-\d\s,?.~[\]]*", shape))
+    )
+
+
+def parse_input_shape(option: object, inputs: Sequence[str] = ()) -> dict[str, Spans]:
+    """atc's `x:1,3,224,224;y:-1,1~8`. The last colon counts, since names often hold one.
+
+    Shapes without names, as in mo's `[1,3,224,224],[1,8]`, are one for each of `inputs`.
+    """
     if isinstance(option, Mapping):
         return {_name(name): _shape(shape) for name, shape in option.items()}
-    parts = [part for item in _items(option) for part in _name(item).rstrip("; ").split(";")]
+    items = _items(option)
+    if items and all(isinstance(item, numbers.Integral) for item in items):
+        items = [",".join(map(str, items))]
+    parts = [part for item in items for part in _name(item).rstrip("; ").split(";")]
+    if inputs and parts and all(re.fullmatch(r"[-\d\s,?.~[\]()]+", part) for part in parts):
+        shapes = [shape for part in parts for shape in re.findall(r"[\[(]([^][()]*)[\])]", part) or [part]]
+        if len(shapes) != len(inputs):
+            raise UsageError(
+                f"{len(shapes)} shapes without names do not fit {len(inputs)} inputs; "
+                f"name each, as in --input_shape '{inputs[0]}:{shapes[0]}'"
+            )
+        return dict(zip(inputs, map(_shape, shapes), strict=True))
     entries = [part.rpartition(":") for part in parts]
     for part, (name, _, _) in zip(parts, entries, strict=True):
         if not name.strip():
