@@ -89,6 +89,8 @@ class Backend:
     """The backend whose lowerings and passes it uses. By default it has its own."""
     target: Callable[[Builder, str, Mapping[str, Any]], Target] = Target
     """Makes what its lowerings are given, from a builder, the dialect and the options."""
+    aliases: Sequence[str] = ()
+    """Other names, in lower case, that people call it by. Its suffixes count as such already."""
 
     def __post_init__(self) -> None:
         _check_suffixes(self)

@@ -29,6 +29,7 @@ def graphferry_backends() -> list[Backend]:
             options=_OPTIONS,
             wants=["resolve-control-flow", "tie-weights"],
             target=_target,
+            aliases=["ascend", "atc", "graphengine"],
         )
     ]
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphferry._verify._compare import Tolerance, compare
+from graphferry._verify._compare import compare
+from graphferry._verify._tolerance import Tolerance
 
 INF, NAN = float("inf"), float("nan")
 TOLERANCE = Tolerance("float32", 1e-3, 1e-6)

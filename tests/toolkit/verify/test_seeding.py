@@ -10,7 +10,8 @@ from support import TOOLKIT, noise, parse
 
 
 def first_try(model, seed=0):
-    return next(seeded_inputs({value: value.fact.shape for value in TOOLKIT.load(model).graph.inputs}, seed))
+    shapes = {value: value.fact.shape for value in TOOLKIT.load(model).graph.inputs}
+    return next(seeded_inputs(shapes, TOOLKIT._registry.ops(), seed))
 
 
 @pytest.fixture

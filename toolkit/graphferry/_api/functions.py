@@ -90,6 +90,8 @@ def verify(
     seed: int = 0,
     tolerance: float | None = None,
     atol: float = 1e-6,
+    device: str | None = None,
+    precision: str | None = None,
     options: Mapping[str, object] | None = None,
     **shaping: Unpack[Shaping],
 ) -> Verdict:
@@ -102,6 +104,8 @@ def verify(
         seed=seed,
         tolerance=tolerance,
         atol=atol,
+        device=device,
+        precision=precision,
         options=options,
         **shaping,
     )

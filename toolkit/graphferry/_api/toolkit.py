@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from graphferry._io.atomic_output import Staging
 from graphferry._pipeline.conversion import Conversion
+from graphferry._pipeline.destination import choose_destination
 from graphferry._pipeline.loading import load_model, naming
 from graphferry._pipeline.report import Progress, Report
 from graphferry._plugins.registry import Registry
@@ -110,7 +111,7 @@ class Toolkit:
         **shaping: Unpack[Shaping],
     ) -> Report:
         """`load`, then `save`. `after_pass={"simplify": print}` shows the graph after a pass."""
-        backend = self._registry.backend(to, Path(destination).suffix)
+        backend, path = choose_destination(self._registry, source, destination, to)
         if compress_to_fp16 and str(weights).casefold() not in ("none", "fp16"):
             raise UsageError(f"weights is given twice, as fp16 and as {weights}")
         given = {"weights": "fp16" if compress_to_fp16 else weights, "group_size": group_size}
@@ -118,7 +119,7 @@ class Toolkit:
         conversion = Conversion(
             self._registry, backend, options or {}, shorthands, progress, after_pass or {}
         )
-        return conversion.run(source, Path(destination), shaping)
+        return conversion.run(source, path, shaping)
 
     @contextmanager
     def export(self, destination: StrPath, *, protected: Iterable[Path] = ()) -> Iterator[Export]:
@@ -151,11 +152,13 @@ class Toolkit:
         seed: int = 0,
         tolerance: float | None = None,
         atol: float = 1e-6,
+        device: str | None = None,
+        precision: str | None = None,
         options: Mapping[str, object] | None = None,
         **shaping: Unpack[Shaping],
     ) -> Verdict:
         """Run a model and its conversion on the same inputs: `data`, or else seeded ones."""
-        from graphferry._verify import verify
+        from graphferry._verify.verifying import verify
 
         return verify(
             self._registry,
@@ -166,6 +169,8 @@ class Toolkit:
             seed=seed,
             tolerance=tolerance,
             atol=atol,
+            device=device,
+            precision=precision,
             options=options or {},
             shaping=shaping,
         )

@@ -31,6 +31,11 @@ _HOOKS: dict[type, str] = {
     Pass: "graphferry_passes",
     Runner: "graphferry_runners",
 }
+# Formats that only a vendor's compiler writes.
+_COMPILED = {
+    "om": "write model.air, and compile that with `atc --framework=1 --model=model.air --output=model "
+    "--soc_version=CHIP`; "
+}
 
 
 class Registry:
@@ -83,6 +88,10 @@ class Registry:
         """The backend with a name, or else the one that owns a suffix."""
         backends = self.backends
         found = [b for b in backends if (b.name == name if name else suffix.lower() in b.suffixes)]
+        word = (name or suffix).strip().lower().removeprefix(".")
+        if name and not found:
+            found = [b for b in backends if word in (b.name.lower(), *b.aliases)]
+            found = found or [b for b in backends if f".{word}" in b.suffixes]
         if backend := self.only(found, f"the format {name!r}" if name else f"{suffix} files"):
             # Lowerings go by the name, so a backend that was chosen by its suffix must own that too.
             self.only([b for b in backends if b.name == backend.name], f"the format {backend.name!r}")
@@ -95,7 +104,9 @@ class Registry:
             if suffix
             else "writes files with no suffix"
         )
-        raise UsageError(f"no backend {wanted}; the backends are: {known}{self.absentees()}")
+        raise UsageError(
+            f"no backend {wanted}; {_COMPILED.get(word, '')}the backends are: {known}{self.absentees()}"
+        )
 
     def only(self, claimants: Sequence[_Format], claim: str) -> _Format | None:
         """The one frontend, backend or runner that claims something, if any does. Two are an error."""

@@ -1,18 +1,24 @@
 """Seeded values for inputs, kept valid by what each input feeds and by what it is called."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from graphferry._verify._sizes import is_cache, is_mask, shapes_to_try
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Array, Dim, ElementType, Node, Value
+from graphferry.opset import OpSet
 
-_Mode: TypeAlias = Literal["varied", "tame", "last resort"]
-"""Floats are normal, small and positive, or above one; integers are varied, one or zero."""
-_MODES: tuple[_Mode, ...] = ("varied", "tame", "last resort")
+_Mode: TypeAlias = Literal["varied", "wide", "tame", "last resort"]
+"""Floats are normal, small and positive, or above one; integers are varied, one or zero.
+
+"wide" is "varied" with high upper limits, since a narrow range of frequencies or the like may select nothing.
+"""
+_UPPER_LIMIT = re.compile("max|high|upper", re.IGNORECASE)
 _MAX_ELEMENTS = 1 << 28
 # Ops whose result holds elements of their first operand.
 _CARRIERS = frozenset(
@@ -22,32 +28,45 @@ _LOOKUPS = frozenset({"Gather", "GatherElements", "GatherBlockQuantized", "Scatt
 _WORDS = ["a", "the", "ferry", "Graph", "two words"]
 
 
-def seeded_inputs(inputs: Mapping[Value, Sequence[Dim] | None], seed: int) -> Iterator[dict[str, Array]]:
-    """Sets of inputs to try in turn: every choice of shapes with varied values, then with tamer ones."""
+def seeded_inputs(
+    inputs: Mapping[Value, Sequence[Dim] | None], ops: OpSet, seed: int, pixels: Collection[str] = ()
+) -> Iterator[dict[str, Array]]:
+    """Sets of inputs to try in turn: every choice of shapes with varied values, then with tamer ones.
+
+    The inputs named in `pixels` take raw images.
+    """
     for value in inputs:
         if value.fact.type is None or value.fact.kind != "tensor":
             raise InvalidModelError(
                 f"no values can be made for the input {value.name!r}, which is {value.fact}"
             )
-    choices = [c for c in shapes_to_try(inputs) if sum(map(math.prod, c.values())) <= _MAX_ELEMENTS]
-    if not choices:
-        raise InvalidModelError("its inputs are too large to make values for; give some with --data")
-    for mode in _MODES:
-        for shapes in choices:
-            seeder = _Seeder(np.random.default_rng(seed), shapes, mode)
+    choices = (c for c in shapes_to_try(inputs, ops) if sum(map(math.prod, c.values())) <= _MAX_ELEMENTS)
+    is_empty = True
+    modes = [m for m in get_args(_Mode) if m != "wide" or any(_UPPER_LIMIT.search(v.name) for v in inputs)]
+    for mode, again in zip(modes, itertools.tee(choices, len(modes)), strict=True):
+        for shapes in again:
+            seeder, is_empty = _Seeder(np.random.default_rng(seed), shapes, mode, pixels), False
             yield {v.name: np.asarray(seeder.values(v)).astype(v.type.dtype) for v in inputs}
+    if is_empty:
+        raise InvalidModelError("its inputs are too large to make values for; give some with --data")
 
 
 class _Seeder:
     def __init__(
-        self, random: np.random.Generator, shapes: Mapping[Value, tuple[int, ...]], mode: _Mode
+        self,
+        random: np.random.Generator,
+        shapes: Mapping[Value, tuple[int, ...]],
+        mode: _Mode,
+        pixels: Collection[str],
     ) -> None:
-        self._random, self._shapes, self._mode = random, shapes, mode
+        self._random, self._shapes, self._mode, self._pixels = random, shapes, mode, pixels
 
     def values(self, value: Value) -> Array:
         shape, type = self._shapes[value], value.type
         if type is ElementType.STRING:
             return self._random.choice(_WORDS, shape)
+        if value.name in self._pixels:
+            return self._random.integers(0, 256, shape)
         if is_mask(value):
             return self._mask(shape)
         if type is ElementType.BOOL:
@@ -57,7 +76,8 @@ class _Seeder:
         if self._mode == "last resort":
             return self._random.uniform(1, 2, shape)
         if math.prod(shape) <= 4:  # So few are settings: a scale, a speed.
-            return self._random.uniform(0.5, 1, shape)
+            is_high = self._mode == "wide" and _UPPER_LIMIT.search(value.name)
+            return self._random.uniform(0.5, 1, shape) * (4000 if is_high else 1)
         if self._mode == "tame":
             return self._random.uniform(0.01, 0.2, shape)
         return self._random.standard_normal(shape, np.float32)
@@ -65,12 +85,7 @@ class _Seeder:
     def _mask(self, shape: tuple[int, ...]) -> Array:
         """Ones, with the end of the last row as padding, so that a mask which is ignored shows."""
         mask = np.ones(shape)
-        if (
-            self._mode == "varied"
-            and len(shape) == 2
-            and shape[0] > 1
-            and not any(map(is_cache, self._shapes))
-        ):
+        if self._mode == "varied" and len(shape) == 2 and shape[0] > 1 and self._past() is None:
             mask[-1, shape[1] - shape[1] // 4 :] = 0
         return mask
 
@@ -78,17 +93,23 @@ class _Seeder:
         shape, uses = self._shapes[value], list(_uses(value))
         if self._mode == "last resort":
             return np.zeros(shape)
+        if len(shape) == 2 and "position" in value.name.lower() and (past := self._past()) is not None:
+            return np.broadcast_to(past + np.arange(shape[1]), shape)
         if limit := self._index_limit(value):
             return self._random.integers(0, limit, shape)
         if len(shape) < 2 and (length := self._length(value, uses)):
             return np.full(shape, length)
-        if math.prod(shape) == 1 and (choices := _compared_with(uses)):
+        if math.prod(shape) == 1 and (choices := compared_with(value)):
             return np.full(shape, choices[0])
         if self._mode == "tame":
             return np.ones(shape)
         if value.type is ElementType.UINT8:
             return self._random.integers(0, 256, shape)
         return self._random.integers(1, 1 + min(9, math.prod(shape) or 1), shape)
+
+    def _past(self) -> int | None:
+        """The length of a decoder's cache."""
+        return next((shape[-2] for value, shape in self._shapes.items() if is_cache(value)), None)
 
     def _index_limit(self, value: Value) -> int | None:
         """The length of the shortest axis that a value indexes."""
@@ -132,9 +153,9 @@ def _uses(value: Value) -> Iterator[tuple[Node, int]]:
                 seen.update(carried)
 
 
-def _compared_with(uses: Sequence[tuple[Node, int]]) -> list[int]:
+def compared_with(value: Value) -> list[int]:
     """The constants that a setting, such as a sample rate, is tested for."""
-    others = (node.inputs[1 - position] for node, position in uses if node.op == "Equal")
+    others = (node.inputs[1 - position] for node, position in _uses(value) if node.op == "Equal")
     return [
         n for other in others if other and other.fact.static_shape in ((), (1,)) for n in other.ints() or ()
     ]

@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphferry.graph import Dim, ElementType, Expr, Value, bounds
+from graphferry.errors import InvalidModelError
+from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Value, bounds
+from graphferry.opset import OpSet, infer_facts
+
+Shapes = dict[Value, tuple[int, ...]]
 
 _BROADCASTING = frozenset("Add Div Max Min Mul Sub Where".split())
 _UNKNOWN_RANK = (Expr.unknown(), Expr.unknown())
@@ -18,11 +22,13 @@ class _Sizes(NamedTuple):
     """Whether the unnamed dims of all inputs but the first are the batch, as in a recurrent state."""
 
 
+_AMPLE = _Sizes(1, 16_000, 640, is_state=True)
 _TRIES = (
     _Sizes(2, 12, 96),
     _Sizes(1, 12, 256),
     _Sizes(1, 512, 224, is_state=True),
-    _Sizes(1, 16_000, 640, is_state=True),
+    _AMPLE,
+    _Sizes(1, 256, 128, is_state=True),
     _Sizes(1, 48, 48),  # The height of a line of text, for a recogniser.
     _Sizes(1, 1, 32),
     _Sizes(3, 3, 3),
@@ -32,17 +38,52 @@ _PAST = 5
 _MAX_TOKENS = 512  # Attention takes memory in the square of this.
 
 
-def shapes_to_try(inputs: Mapping[Value, Sequence[Dim] | None]) -> Iterator[dict[Value, tuple[int, ...]]]:
-    """Distinct choices of a shape for each input, the likeliest first."""
-    seen = []
-    takes_tokens = any(v.fact.type and v.fact.type.is_integer and v.fact.shape for v in inputs)
+def shapes_to_try(inputs: Mapping[Value, Sequence[Dim] | None], ops: OpSet) -> Iterator[Shapes]:
+    """Distinct choices of a shape for each input, the likeliest first.
+
+    Those come last that are too short for the model's windows and strides.
+    """
+    declared = {value: _UNKNOWN_RANK if shape is None else shape for value, shape in inputs.items()}
+    has_tokens = any(map(_holds_tokens, inputs))
+    choices: list[Shapes] = []
     for sizes in _TRIES:
-        if sizes.length <= _MAX_TOKENS or not takes_tokens:
-            shapes = _choose({v: _UNKNOWN_RANK if s is None else s for v, s in inputs.items()}, sizes)
+        if sizes.length <= _MAX_TOKENS or not has_tokens:
+            shapes = _choose(declared, sizes)
             for choice in _with_mask_over_cache(inputs, shapes), shapes:
-                if choice not in seen:
-                    seen.append(choice)
-                    yield choice
+                choices += [choice] * (choice not in choices)
+    if has_tokens or len(choices) == 1:
+        yield from choices
+        return
+    ample, short = _inner_dims(_choose(declared, _AMPLE), ops), []
+    for choice in choices:
+        dims = _inner_dims(choice, ops)
+        if ample and (not dims or any(dims.get(key, size) <= 1 < size for key, size in ample.items())):
+            short.append(choice)
+        else:
+            yield choice
+    yield from short
+
+
+def _holds_tokens(value: Value) -> bool:
+    """A vector of integers beside other inputs more likely holds their lengths."""
+    type, rank = value.fact.type, len(value.fact.shape or ())
+    is_alone = value.graph is not None and len(value.graph.inputs) == 1
+    return bool(type and type.is_integer and type.bits > 16 and rank > (not is_alone))
+
+
+def _inner_dims(shapes: Shapes, ops: OpSet) -> dict[tuple[str, int], int]:
+    """The size of each axis of each named tensor, where it follows. It is empty if the shapes clash."""
+    graph = next(iter(shapes)).graph or Graph()
+    copy = graph.copy()
+    for value, original in zip(copy.inputs, graph.inputs, strict=True):
+        value.fact = Fact(original.fact.type, shapes[original])
+    try:
+        infer_facts(copy, ops)
+    except InvalidModelError:
+        return {}
+    values = [*copy.inputs, *(value for node in copy for value in node.outputs if value.names)]
+    dims = ((value.name, axis, dim) for value in values for axis, dim in enumerate(value.fact.shape or ()))
+    return {(name, axis): dim for name, axis, dim in dims if isinstance(dim, int)}
 
 
 def is_cache(value: Value) -> bool:
@@ -61,7 +102,7 @@ def is_mask(value: Value) -> bool:
     return "mask" in value.name.lower()
 
 
-def _choose(inputs: Mapping[Value, Sequence[Dim]], sizes: _Sizes) -> dict[Value, tuple[int, ...]]:
+def _choose(inputs: Mapping[Value, Sequence[Dim]], sizes: _Sizes) -> Shapes:
     """Axes that share a name get one size: that which an op demands of any of them, or else a guess."""
     axes = [
         (v, k, dim) for v, shape in inputs.items() for k, dim in enumerate(shape) if isinstance(dim, Expr)
@@ -122,9 +163,7 @@ def _demanded(value: Value, axis: int) -> int | None:
     return None
 
 
-def _with_mask_over_cache(
-    declared: Mapping[Value, Sequence[Dim] | None], shapes: dict[Value, tuple[int, ...]]
-) -> dict[Value, tuple[int, ...]]:
+def _with_mask_over_cache(declared: Mapping[Value, Sequence[Dim] | None], shapes: Shapes) -> Shapes:
     """A decoder's mask covers the cached tokens and the new ones, whatever its dim is called."""
     pasts = [shape[-2] for value, shape in shapes.items() if is_cache(value)]
     tokens = [

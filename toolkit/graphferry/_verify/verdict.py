@@ -14,6 +14,10 @@ class Comparison:
     relative_error: float | None = None
     """The largest error as a share of the source's largest value. The tolerance bounds this."""
     cosine: float | None = None
+    top1: float | None = None
+    """For class scores: the share of rows, in all runs, whose best class is the source's."""
+    kl: float | None = None
+    """For logits and probabilities: the mean KL divergence of a row from the source's, in nats."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,11 @@ class Verdict:
     tolerance: float
     runtimes: tuple[str, str]
     notes: tuple[str, ...]
-    """What the run does not show."""
+    """What the run does not show, and how the two interfaces differ."""
+    inner_tensors: int = 0
+    """How many were compared as well, because the outputs could hide a fault."""
+    runs: int = 1
+    """The number of sets of inputs."""
 
     @property
     def ok(self) -> bool:

@@ -10,14 +10,15 @@ import click
 
 from graphferry import Progress, Report, Toolkit
 from graphferry._api.toolkit import ProgressCallback
-from graphferry.cli._common import human_size, printable, say, with_toolkit
+from graphferry._pipeline.destination import is_folder
+from graphferry.cli._common import human_size, printable, say, with_precision, with_toolkit
 from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
 
 _WARNINGS_SHOWN, _WORST_SHOWN = 10, 3
 # Each of these flags is short for -O NAME=VALUE.
 _OPTION_FLAGS = {
-    "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults. By default, those of all."),
+    "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults, and --verify on it."),
     "openvino": ("RELEASE", "Write for OpenVINO 2022.3, 2023.3, 2024.6 or 2025.4, and those after it."),
 }
 
@@ -36,12 +37,13 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--group-size", type=int, metavar="N", help="How many weights share a scale; 64 at int4.")
 @click.option("--fp16", is_flag=True, help="Short for --weights fp16.")
 @click.option("--verify", is_flag=True, help="Then run both models, as the verify command does.")
+@with_precision
 @click.option(
     "-O", "--option", "options", metavar="NAME=VALUE", multiple=True, help="An option of a format or pass."
 )
 @click.option("--dump-after", metavar="PASS", multiple=True, help="Print the graph after a pass.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the rewrites that were applied.")
-@click.option("--output_model", metavar="PATH", help="DESTINATION, as ovc spells it.")
+@click.option("-o", "--output_model", "output_model", metavar="PATH", help="DESTINATION, as ovc spells it.")
 @click.option(
     "--compress_to_fp16",
     type=bool,
@@ -62,6 +64,7 @@ def command(
     group_size: int | None,
     fp16: bool,
     verify: bool,
+    precision: str | None,
     options: tuple[str, ...],
     dump_after: tuple[str, ...],
     verbose: bool,
@@ -76,7 +79,11 @@ def command(
     """
     if destination and output_model:
         raise click.UsageError("give DESTINATION or --output_model, not both")
-    path = _destination(toolkit, source, destination or output_model or ".", to)
+    if precision and not verify:
+        raise click.UsageError(
+            "--precision says how --verify runs the model; --weights says how it is stored"
+        )
+    path = _destination(toolkit, destination or output_model or ".", to)
     settings = {
         name: value if found else "true" for name, found, value in (o.partition("=") for o in options)
     }
@@ -110,16 +117,24 @@ def command(
 
         known = {option.name for frontend in toolkit._registry.frontends for option in frontend.options}
         reading = {name: value for name, value in settings.items() if name in known}
-        conclude(toolkit.verify(source, path, to=report.format, options=reading, **shaping))
+        conclude(
+            toolkit.verify(
+                source,
+                report.files[0],
+                to=report.format,
+                device=flags["device"],
+                precision=precision,
+                options=reading,
+                **shaping,
+            )
+        )
 
 
-def _destination(toolkit: Toolkit, source: Path, given: str, to: str | None) -> Path:
-    path = Path(given)
-    is_folder = path.is_dir() or given.endswith(("/", "\\"))
-    if not is_folder and path.suffix:
-        return path
-    suffix = "".join(toolkit._registry.backend(to, ".xml").suffixes[:1])
-    return path / (source.stem + suffix) if is_folder else path.with_name(path.name + suffix)
+def _destination(toolkit: Toolkit, given: str, to: str | None) -> str:
+    """As with ovc, a new name without a suffix is that of a file."""
+    if is_folder(given) or Path(given).suffix:
+        return given
+    return given + "".join(toolkit._registry.backend(to, ".xml").suffixes[:1])
 
 
 def _summary(report: Report, compress: bool) -> str:
