@@ -26,6 +26,7 @@ generated: .venv/installed-for-tests
 
 benchmark: .venv/installed-for-tests
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/growth.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

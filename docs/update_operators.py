@@ -1,4 +1,4 @@
-"""Rewrites the support table at the end of operators.md from the rules of the bundled plugins."""
+"""Rewrites the tables at the ends of operators.md and workarounds.md from the bundled plugins."""
 
 import inspect
 from collections import defaultdict
@@ -10,8 +10,8 @@ import onnx
 import graphferry
 from graphferry.opset import OpSet, standard_ops
 from graphferry.passes._control_flow.sequences import SEQUENCE_OPS
+from graphferry_ir._workarounds._workaround import workarounds
 
-PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- The rest is written by docs/update_operators.py. -->\n"
 BACKENDS = ("ir", "ge")
 WAYS = ("lowered", "decomposed", "function body", "resolved", "refused")
@@ -34,7 +34,7 @@ def way_of(op: str, ops: OpSet) -> str:
     return "refused"
 
 
-def tables() -> str:
+def support_tables() -> str:
     registry = graphferry.Toolkit(["onnx", *BACKENDS], installed=False)._registry
     vendors = [op for op in registry.ops().ops("decomposition") if op.startswith("com.")]
     domains: dict[str, dict[tuple[str, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -55,9 +55,22 @@ def tables() -> str:
     return "\n".join(lines) + "\n"
 
 
-def current_page() -> str:
-    return PAGE.read_text("utf-8").partition(MARKER)[0] + MARKER + tables()
+def workaround_table() -> str:
+    lines = ["", "| name | the fault | seen on |", "| --- | --- | --- |"]
+    for name, entry in workarounds().items():
+        where = [entry.only_on, entry.fixed_in and f"releases before {entry.fixed_in}"]
+        lines.append(f"| `{name}` | {entry.fault} | {'; '.join(filter(None, where))} |")
+    return "\n".join(lines) + "\n"
+
+
+def current_pages() -> dict[Path, str]:
+    tables = {"operators.md": support_tables(), "workarounds.md": workaround_table()}
+    pages = {Path(__file__).with_name(name): table for name, table in tables.items()}
+    return {
+        page: page.read_text("utf-8").partition(MARKER)[0] + MARKER + table for page, table in pages.items()
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(current_page(), "utf-8")
+    for page, text in current_pages().items():
+        page.write_text(text, "utf-8")

@@ -67,7 +67,7 @@ def split(
     op, facts = ir.op, [Fact(x.type)] * len(ir.node.outputs)
     if sizes is None:
         chunk = op.Div(op.Add(op.dim(x, axis), len(facts) - 1), len(facts))
-        sizes = op.dims(*[chunk] * (len(facts) - 1), -1)
+        sizes = op.dims(op.Expand(chunk, [len(facts) - 1]), -1)
     return ir.many("VariadicSplit", facts, refuse_strings(x), axis, sizes)
 
 
