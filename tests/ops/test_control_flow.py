@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphferry
-from graphferry.errors import InvalidModelError
+from graphferry.errors import InvalidModelError, UnsupportedModelError
 from support import check, layer_types, noise, parse
 
 X = noise(3, 4)
@@ -203,13 +203,13 @@ def test_a_rank_that_its_reader_cannot_take_is_left_out(tmp_path):
     assert "If" not in layers
 
 
-def test_a_rank_that_stays_open_is_warned_of(tmp_path):
+def test_a_rank_that_stays_open_is_refused(tmp_path):
     model = parse(
         f"g (float[3, T] x) => (float[] y) {{ {squeezed_if_single('x', 'z', 'last')} y = Neg(z) }}",
         **CONSTANTS,
     )
-    (warning,), _ = convert(model, tmp_path)
-    assert "known only at run time" in warning
+    with pytest.raises(UnsupportedModelError, match="known only at run time"):
+        convert(model, tmp_path)
     check(model, {"x": noise(3, 1)}, dims={"T": 1})
 
 

@@ -19,7 +19,7 @@ _OPTIONS = (
 
 @hookimpl
 def graphferry_backends() -> list[Backend]:
-    wants = ["resolve-control-flow", "tie-weights"]
+    wants = ["resolve-control-flow", "fixed-ranks", "tie-weights"]
     return [Backend("ir", [".xml"], _write, options=_OPTIONS, wants=wants, target=_target)]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from graphferry.graph import Model
 from graphferry.opset import Builder, Target
-from graphferry.passes._control_flow import resolve_control_flow
+from graphferry.passes._control_flow import open_ranks, resolve_control_flow
 from graphferry.passes._fold import separate_symbols, simplify
 from graphferry.passes._lower import lower
 from graphferry.passes._prune import prune
@@ -18,6 +18,9 @@ from graphferry.plugin import Backend, Option, Pass, PassContext
 ENTRIES = {"source": "separate-symbols", "simplified": "simplify", "lowered": "lower"}
 """The pass that brings a graph to each stage."""
 _WEIGHTS = Option("weights", "", "Store float32 weights in fewer bits.", choices=["fp16"])
+_OPEN_RANKS = Option(
+    "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
+)
 
 
 def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
@@ -29,26 +32,22 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
     def if_wanted(step: Pass) -> list[Pass]:
         return [step] if step.name in backend.wants else []
 
+    rank_options = [_OPEN_RANKS] if "fixed-ranks" in backend.wants else []
     return [
         Pass(ENTRIES["source"], "source", lambda model, _: separate_symbols(model.graph)),
         *of_plugins("source"),
         Pass(ENTRIES["simplified"], "simplified", lambda model, c: simplify(model.graph, c.ops, c.count)),
-        *if_wanted(Pass("resolve-control-flow", "simplified", _resolve_control_flow)),
+        *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
         *of_plugins("simplified"),
         # Lowerings rearrange weights, so they come first, but only standard ops show what must be exact.
         Pass("mark-precise", "simplified", _mark_precise, when=lambda options: options["weights"] == "fp16"),
-        Pass(ENTRIES["lowered"], "lowered", functools.partial(_lower, backend)),
+        Pass(ENTRIES["lowered"], "lowered", functools.partial(_lower, backend), options=rank_options),
         Pass(
             "compress-fp16", "lowered", _compress, options=[_WEIGHTS], when=lambda o: o["weights"] == "fp16"
         ),
         *of_plugins("lowered"),
     ]
-
-
-def _resolve_control_flow(model: Model, context: PassContext) -> bool:
-    resolve_control_flow(model.graph, context.ops, context.warn)
-    return False  # It leaves the graph simplified.
 
 
 def _mark_precise(model: Model, context: PassContext) -> bool:
@@ -63,7 +62,8 @@ def _lower(backend: Backend, model: Model, context: PassContext) -> None:
         return backend.target(op, backend.dialect, context.options)
 
     if backend.lowers:
-        lower(model.graph, backend.dialect, target, context)
+        needs_ranks = "fixed-ranks" in backend.wants and not context.options["open_ranks"]
+        lower(model.graph, backend.dialect, target, context, open_ranks(model.graph) if needs_ranks else ())
     else:
         prune(model.graph)
 

@@ -23,13 +23,20 @@ if TYPE_CHECKING:
 _NO_RULE = "no plugin lowers or decomposes this op"
 
 
-def lower(graph: Graph, backend: str, target: Callable[[Builder], Target], context: PassContext) -> None:
-    """Lower a simplified graph. All refusals are raised together.
+def lower(
+    graph: Graph,
+    backend: str,
+    target: Callable[[Builder], Target],
+    context: PassContext,
+    obstacles: Sequence[Refusal] = (),
+) -> None:
+    """Lower a simplified graph. All refusals are raised together, after the `obstacles` found earlier.
 
     Each node is offered to the backend's lowerings and then to the op's decompositions. The first
     that does not decline it wins, and the standard ops that it made are treated in the same way.
     """
     lowering = _Lowering(backend, target, context)
+    lowering.refusals = dict.fromkeys(obstacles)
     lowering.run(graph)
     if lowering.refusals:
         raise UnsupportedModelError(backend, lowering.refusals)

@@ -27,7 +27,13 @@ def _windows(x: Value, w: Value, kernel_shape: Ints | None = None, **geometry: A
     same_dim(x.rank, w.rank, "the ranks of the input and the weights")
     for stated, actual in zip(kernel_shape or (), w.shape[2:], strict=False):
         same_dim(stated, actual, "kernel_shape and the weights")
-    return windows_of(x.rank, kernel_shape or w.shape[2:], **geometry)
+    kernel = [size if isinstance(size, int) else 1 for size in kernel_shape or w.shape[2:]]
+    return windows_of(x.rank, kernel, **geometry)
+
+
+def _has_free_kernel(w: Value, geometry: dict[str, Any]) -> bool:
+    """If so, its windows give only the steps and the pads."""
+    return not geometry.get("kernel_shape") and any(isinstance(size, Expr) for size in w.shape[2:])
 
 
 def _result(x: Value, b: Value | None, channels: Dim, sizes: tuple[Dim, ...]) -> Fact:
@@ -42,7 +48,8 @@ def conv_facts(x: Value, w: Value, b: Value | None = None, *, group: int, **geom
         return Fact(x.fact.type, (Expr.unknown(), w.shape[0], *unknown_shape(w.rank - 2)))
     windows = _windows(x, w, **geometry)
     same_dim(x.shape[1], w.shape[1] * group, "the channels of the input and the weights")
-    return _result(x, b, w.shape[0], counts(windows, x.shape))
+    sizes = unknown_shape(x.rank - 2) if _has_free_kernel(w, geometry) else counts(windows, x.shape)
+    return _result(x, b, w.shape[0], sizes)
 
 
 @rules.cost("CausalConvWithState", "Conv", "DeformConv")
@@ -52,6 +59,10 @@ def conv_cost(x: Value, w: Value, *others: Value | None, node: Node) -> Dim:
 
 @rules.decomposes("Conv")
 def conv(op: Builder, x: Value, w: Value, b: Value | None = None, *, group: int, **geometry: Any) -> Value:
+    if w.fact.static_shape is None:
+        from graphferry.opset._standard._free_kernels import correlate
+
+        return correlate(op, x, w, b, group, _windows(x, w, **geometry))
     if geometry["auto_pad"] == "NOTSET":
         raise Unsupported("this convolution has no simpler form")
     windows = _windows(x, w, **geometry)
@@ -97,6 +108,8 @@ def conv_transpose_facts(
         return Fact(x.fact.type, (Expr.unknown(), w.shape[1] * group, *unknown_shape(w.rank - 2)))
     sizes = _transposed_sizes(x, _windows(x, w, **geometry), output_padding, output_shape)
     same_dim(x.shape[1], w.shape[0], "the channels of the input and the weights")
+    if _has_free_kernel(w, geometry):
+        return _result(x, b, w.shape[1] * group, unknown_shape(x.rank - 2))
     return _result(x, b, w.shape[1] * group, as_shape([size for _, size in sizes]))
 
 
@@ -120,6 +133,12 @@ def conv_transpose(
     """In the plain form, pads are explicit and output_padding is less than the stride."""
     windows = _windows(x, w, **geometry)
     extras = list(output_padding or [0] * len(windows))
+    if w.fact.static_shape is None:
+        from graphferry.opset._standard._free_kernels import spread
+
+        if output_shape:
+            raise Unsupported("weights of a free shape need explicit pads, not output_shape")
+        return spread(op, x, w, b, group, windows, extras)
     automatic = bool(output_shape) or geometry["auto_pad"] in SAME
     if geometry["auto_pad"] == "NOTSET" and not automatic and _within_strides(extras, windows):
         raise Unsupported("this convolution has no simpler form")
@@ -205,6 +224,8 @@ def deform_conv(
     **geometry: Any,
 ) -> Value:
     """Sample each tap of each window, then weigh the samples with a convolution of size one."""
+    if _has_free_kernel(w, geometry):
+        raise Unknown("the size of its kernel is not fixed")
     windows, wide = _windows(x, w, **geometry), widened(op, x)
     count, taps = len(windows), math.prod(window.kernel for window in windows)
     places, images = op.Shape(offsets, start=2), op.Mul(op.dim(x, 0), offset_group)

@@ -21,6 +21,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 @rules.facts(*(f"Reduce{kind}" for kind in _KINDS.split()))
 def reduce_facts(x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Fact:
+    if axes and keepdims and axes.fact.static_shape is None:
+        return Fact(x.fact.type, unknown_shape(x.rank))
     if axes is None or not length_of(axes):
         return Fact(x.fact.type, x.shape if noop_with_empty_axes else (1,) * x.rank if keepdims else ())
     if axes.fact.value is None:
@@ -109,3 +111,23 @@ def with_run_time_axes(
     if keepdims or axes is None or axes.fact.value is not None or not length_of(axes):
         raise Unsupported
     return op.Squeeze(op.call(op.node.op, x, axes, keepdims=1, **how), axes)
+
+
+@rules.decomposes("ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum")
+def with_any_number_of_axes(
+    op: Builder, x: Value, axes: Value | None = None, *, keepdims: int, noop_with_empty_axes: int
+) -> Value:
+    """Each axis in turn is reduced, or else an axis of size 1 that stands in for it."""
+    if not keepdims or axes is None or axes.fact.static_shape is not None:
+        raise Unsupported
+    listed = op.Reshape(op.Mod(op.cast(axes, ElementType.INT64), max(x.rank, 1)), [-1])
+    for axis in range(x.rank):
+        is_chosen = op.ReduceMax(op.Concat(op.Equal(listed, axis), [False], axis=0))
+        if not noop_with_empty_axes:
+            is_chosen = op.Or(is_chosen, op.Equal(op.Shape(listed), 0))
+        before, size, after = op.Shape(x, end=axis), op.dims(op.dim(x, axis)), op.Shape(x, start=axis + 1)
+        kept, reduced = op.Where(is_chosen, 1, size), op.Where(is_chosen, size, 1)
+        parts = [op.ReduceProd(op.dims(before, 1)), reduced, op.ReduceProd(op.dims(kept, after))]
+        x = op.call(op.node.op, op.Reshape(x, parts, allowzero=1), [1])
+        x = op.Reshape(x, op.dims(before, kept, after), allowzero=1)
+    return x

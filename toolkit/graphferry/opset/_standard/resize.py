@@ -90,6 +90,12 @@ def resize_facts(
     return Fact(x.fact.type, tuple(new.get(k, size) for k, size in enumerate(x.shape)))
 
 
+def _may_keep_all_sizes(x: Value, numbers: Sequence[int], new: Sequence[Dim], factors: list[Value]) -> bool:
+    if any(isinstance(size, int) and size != x.shape[k] for k, size in zip(numbers, new, strict=True)):
+        return False
+    return all((scale := factor.array()) is None or 1 <= scale < 2 for factor in factors)
+
+
 def _resized_axes(
     op: Builder,
     x: Value,
@@ -111,6 +117,9 @@ def _resized_axes(
         factors = [op.call("Min" if policy == "not_larger" else "Max", *factors)] * len(numbers)
         news = [op.Floor(op.Add(op.Mul(old, factors[0]), 0.5)) for old in olds]
     shape = _new_sizes(tuple(x.shape[k] for k in numbers), scales, sizes, policy)
+    if sizes is None and not roi and _may_keep_all_sizes(x, numbers, shape, factors):
+        is_kept = functools.reduce(op.And, map(op.Equal, olds, news))  # onnxruntime then copies its input.
+        factors = [factor if factor.array() == 1 else op.Where(is_kept, 1, factor) for factor in factors]
     found = []
     for k, number in enumerate(numbers):
         region = None

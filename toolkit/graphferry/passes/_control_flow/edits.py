@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphferry.graph import Graph, Node, Value
+from graphferry.graph import Graph, Node, Value, copy_runtime_info
 from graphferry.opset import Builder, OpSet
 
 
@@ -22,3 +22,10 @@ def like(op: Builder, node: Node, outputs: int, operands: Sequence[Value | None]
     """Add a node with the op, subgraphs and captures of another, and other operands of its own."""
     captured = node.inputs[len(node.inputs) - node.captures :]
     return op.many(node.op, outputs, *operands, *captured, captures=node.captures, **node.attributes)
+
+
+def name_after(node: Node, op: Builder) -> None:
+    """Give what a builder has added the name and the runtime info of the node that it serves."""
+    for new in op._created:
+        new.name = f"{node.name}/{new.op_type}"
+    copy_runtime_info(node, op._created)

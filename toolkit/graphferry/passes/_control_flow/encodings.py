@@ -23,6 +23,8 @@ class TensorEncoding(NamedTuple):
     length: int | None = None
     """That of a sequence which crosses item by item."""
     optional: bool = False
+    sizes: tuple[int, ...] = ()
+    """Those that the placeholder of an empty optional should have, for its readers to accept it."""
 
     def join(self, other: TensorEncoding) -> TensorEncoding:
         """The form that serves both."""
@@ -81,7 +83,10 @@ class TensorEncoding(NamedTuple):
     def _placeholder(self, op: Builder) -> Value:
         if self.kind == "sequence":
             return listed(op, [], self._type)
-        return op.constant(np.zeros((1,) * self.rank, self._type.dtype))
+        zero = op.constant(0, self._type) if self.sizes else None
+        return (
+            op.Expand(zero, self.sizes) if zero else op.constant(np.zeros((1,) * self.rank, self._type.dtype))
+        )
 
 
 def _opened(value: Value) -> tuple[Value | None, Value | None]:
@@ -124,7 +129,8 @@ def form_in_loop(initial: Value, result: Value) -> TensorEncoding:
         if is_unpacked(source) or source.fact.shape is not None:
             ranks = form_of(source).ranks - {None}
             if ranks:
-                return form._replace(kind=form.kind or "tensor", ranks=ranks)
+                sizes = tuple(dim if isinstance(dim, int) else 1 for dim in source.fact.shape or ())
+                return form._replace(kind=form.kind or "tensor", ranks=ranks, sizes=sizes)
     return form
 
 
@@ -133,11 +139,15 @@ def _sources(result: Value) -> Iterator[Value]:
     pending, seen = [result], {result}
     while pending:
         yield (value := pending.pop())
-        if (node := value.node) is None or value.fact.kind == "tensor" or node.op == STACKED:
+        if (node := value.node) is None or node.op == STACKED:
             continue
-        found = [v for v in node.inputs if v and v.fact.kind != "tensor"]
+        if value.fact.kind == "tensor" and node.op != "If":
+            continue
+        found = [v for v in node.inputs if v and v.fact.kind != "tensor" and value.fact.kind != "tensor"]
         if node.op in ("Optional", "SequenceInsert"):
             found += filter(None, node.inputs[:2])
+        elif node.op == MAYBE:
+            found += filter(None, node.inputs[1:])
         found += [graph.outputs[value.index + (node.op == "Loop")] for graph in node.subgraphs]
         pending += [v for v in found if v not in seen]
         seen.update(found)

@@ -14,6 +14,9 @@ wide_padding = Workaround("window-inside-padding", "Pads as wide as the kernel g
 empty_product = Workaround(
     "empty-product-unwritten", "A product over an empty axis leaves its result unwritten."
 )
+free_weights = Workaround(
+    "weights-of-free-shape", "A convolution whose weights have a free dim does not load."
+)
 stacked_weights = Workaround(
     "rows-not-broadcast", "Dynamic rows are not broadcast against a stack of weights in a `MatMul`."
 )
@@ -31,6 +34,14 @@ def pad_apart(ir: Target, x: Value, w: Value, b: Value | None = None, **attribut
         return None
     padded = ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]])
     return ir.op.Conv(padded, w, b, **attributes | {"pads": None})
+
+
+@lowers("Conv", "ConvTranspose")
+@free_weights.lowering
+def multiply_windows(
+    ir: Target, x: Value, w: Value, b: Value | None = None, **attributes: Any
+) -> Sequence[Value | None] | None:
+    return ir.decomposed() if w.fact.static_shape is None else None
 
 
 @lowers("Gemm", "MatMul")

@@ -1,0 +1,73 @@
+"""Casts to 16-bit floats, which the CPU device leaves out."""
+
+import math
+from typing import Any
+
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Builder, Lowerings, Target
+from graphferry_ir._lowerings.casts import cast
+from graphferry_ir._workarounds._workaround import Workaround
+
+lowers = Lowerings()
+
+unrounded = Workaround(
+    "half-cast-does-not-round", "A cast to float16 or bfloat16 keeps all the digits of float32."
+)
+
+_T = ElementType
+_MOVERS = frozenset(
+    """Abs Concat Expand Flatten Gather GatherElements GatherND Identity Neg Pad Reshape Slice Split Squeeze
+    Tile Transpose Unsqueeze Where""".split()
+)
+# Arithmetic is not among them: a float16 model only gains by more digits, and its layers must still fuse.
+_OBSERVERS = frozenset(
+    """ArgMax ArgMin BitCast Cast CastLike Ceil Equal Floor Greater GreaterOrEqual If IsInf Less
+    LessOrEqual Loop Mod Round Scan Sign TopK Unique""".split()
+)
+_MAX_READERS = 32
+
+
+@lowers("Cast")
+@unrounded.lowering
+def round_first(ir: Target, x: Value, *, to: int, **attributes: Any) -> Value | None:
+    if to not in (_T.FLOAT16, _T.BFLOAT16) or x.type.bits <= 8 or not _shows_rounding(ir.node.outputs[0]):
+        return None
+    rounded = (_as_float16 if to == _T.FLOAT16 else _as_bfloat16)(ir.op, ir.op.cast(x, _T.FLOAT))
+    return cast(ir, rounded, to=to, **attributes)
+
+
+def _shows_rounding(result: Value) -> bool:
+    """Whether its elements reach, unchanged, an op that is there to see them as they are."""
+    readers = list(result.consumers)
+    for count, node in enumerate(readers):
+        if node.op in _OBSERVERS:
+            return True
+        if node.op in _MOVERS and count < _MAX_READERS:
+            readers += [reader for value in node.outputs for reader in value.consumers]
+        elif node.op == "Sub" and all(
+            x and x.node and x.node.op_type in ("Cast", "Convert") for x in node.inputs
+        ):
+            return True
+    return False
+
+
+def _shortened(op: Builder, x: Value, bits: int) -> Value:
+    """Drop the last bits of each significand by Veltkamp's splitting. Halves go to the even neighbour."""
+    large = op.Add(op.Mul(x, 2.0**bits), x)
+    return op.Sub(large, op.Sub(large, x))
+
+
+def _as_float16(op: Builder, x: Value) -> Value:
+    size = op.Abs(x)
+    subnormal = op.Mul(op.Round(op.Mul(x, 2.0**24)), 2.0**-24)
+    finite = op.Where(op.Less(size, 2.0**-14), subnormal, _shortened(op, x, 13))
+    return op.Where(op.Less(size, 65520), finite, op.Mul(x, math.inf))
+
+
+def _as_bfloat16(op: Builder, x: Value) -> Value:
+    """Large numbers are scaled down meanwhile, or the splitting would overflow."""
+    size = op.Abs(x)
+    large = op.Mul(_shortened(op, op.Mul(x, 2.0**-32), 16), 2.0**32)
+    return op.Where(
+        op.Less(size, 2.0**64), _shortened(op, x, 16), op.Where(op.Less(size, math.inf), large, x)
+    )

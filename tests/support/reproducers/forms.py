@@ -1,0 +1,21 @@
+import numpy as np
+
+from support.reproducers import case
+
+CASES = {
+    "half-cast-does-not-round": lambda: case(
+        "float[2] x", "h = Cast <to = 10> (x)  y = Cast <to = 1> (h)", x=np.float32([1000.1, 2049])
+    ),
+    "boolean-cast-of-several-outputs": lambda: case(
+        "int32[n] x", "v, i = TopK (x, k)  y = Cast <to = 9> (v)", x=np.int32([3, 1, 2]), k=[1]
+    ),
+    "resize-skips-kept-size": lambda: case(
+        "float[1,1,h,w] x",
+        'y = Resize <mode = "linear"> (x, "", s)',
+        x=(1, 1, 5, 21),
+        s=np.float32([1, 1, 1.1, 1.1]),
+    ),
+    "weights-of-free-shape": lambda: case(
+        "float[1,2,5,5] x, float[1,2,a,b] w", "y = Conv (x, w)", x=(1, 2, 5, 5), w=(1, 2, 2, 3)
+    ),
+}
