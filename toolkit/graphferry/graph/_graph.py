@@ -33,16 +33,26 @@ class Value:
     `type`, `shape` and `rank` decline the current rule when they are unknown; `fact` never does.
     """
 
-    __slots__ = ("_graph", "_uses", "fact", "index", "names", "node", "rt_info")
+    __slots__ = ("_graph", "_rt_info", "_uses", "fact", "index", "names", "node")
 
     def __init__(self, node: Node | None, index: int, fact: Fact = _UNKNOWN) -> None:
         self.node = node
         self.index = index
         self.fact = fact
         self.names: tuple[str, ...] = ()
-        self.rt_info: dict[str, object] = {}
+        self._rt_info: dict[str, object] | None = None  # Few values have any.
         self._uses: dict[Node, None] = {}
         self._graph: Graph | None = None
+
+    @property
+    def rt_info(self) -> dict[str, object]:
+        if self._rt_info is None:
+            self._rt_info = {}
+        return self._rt_info
+
+    @rt_info.setter
+    def rt_info(self, entries: dict[str, object]) -> None:
+        self._rt_info = entries
 
     @property
     def name(self) -> str:
@@ -313,11 +323,16 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Its nodes, each followed by those of its subgraphs."""
-        for node in self:
-            yield node
-            if node.attributes:
-                for subgraph in node.subgraphs:
-                    yield from subgraph.walk()
+        node, end = self._sink._next, self._sink  # Every pass walks, so this is `__iter__` written out.
+        while node is not end:
+            if node.graph is self:
+                yield node
+                for attribute in node.attributes.values():
+                    if type(attribute) is Graph:
+                        for subgraph in node.subgraphs:
+                            yield from subgraph.walk()
+                        break
+            node = node._next
 
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. Tensors are shared."""
@@ -345,7 +360,7 @@ def copy_node(node: Node, value_map: dict[Value, Value]) -> Node:
 
 
 def _copy_metadata(new: Value, old: Value) -> Value:
-    new.names, new.fact, new.rt_info = old.names, old.fact, dict(old.rt_info)
+    new.names, new.fact, new._rt_info = old.names, old.fact, dict(old._rt_info) if old._rt_info else None
     return new
 
 

@@ -18,7 +18,7 @@ def replace_value(old: Value, new: Value) -> None:
             replace_input(consumer, old, new)
     if not old._uses and old.node is not None:
         new.names, old.names = (new.names + old.names)[:_MAX_NAMES], ()
-    if old.rt_info:
+    if old._rt_info:
         copy_runtime_info([new, old], new)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphferry.graph._graph import Node, Value
 
@@ -92,16 +92,14 @@ def copy_runtime_info(sources: _Holder | Iterable[_Holder], targets: _Holder | I
     4. Equal keys in a target are overwritten, and nothing is deleted from it.
     5. Constants with no runtime info that feed a target are targets too.
     """
-    origins = [sources] if isinstance(sources, _Holder) else list(sources)
-    receivers = [targets] if isinstance(targets, _Holder) else list(targets)
+    origins: list[Any] = [sources] if type(sources) in (Node, Value) else list(sources)  # type: ignore[arg-type]
+    receivers: list[Any] = [targets] if type(targets) in (Node, Value) else list(targets)  # type: ignore[arg-type]
     for target in tuple(receivers):
-        for value in target.inputs if isinstance(target, Node) else ():
+        for value in target.inputs if type(target) is Node else ():
             if value and (feeder := value.node) and not feeder.rt_info and feeder.is_constant:
                 receivers.append(feeder)
-    updates = {}  # All are collected first, since a target may be a source too.
-    for target in receivers:
-        updates[target] = _collect(origins, target)
-    for target, entries in updates.items():
+    updates = [_collect(origins, target) for target in receivers]  # First, as a target may be a source too.
+    for target, entries in zip(receivers, updates, strict=True):
         target.rt_info.update(entries)
 
 

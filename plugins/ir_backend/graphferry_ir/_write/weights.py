@@ -1,6 +1,7 @@
 """The .bin file."""
 
 import itertools
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,21 +24,23 @@ class Weights:
 
     def __init__(self, export: Export, file: OutputFile) -> None:
         self._export, self._file = export, file
-        self._offsets: dict[tuple[int, bytes], list[int]] = {}
+        self._offsets: dict[int, tuple[int, ...]] = {}
 
     def add(self, constant: Value) -> tuple[int, int]:
         """The offset and size of a constant's bytes."""
         head, data = self._open(constant)
-        candidates = self._offsets.setdefault((data.nbytes, head), [])
-        for offset in candidates[-_CANDIDATES:]:
-            if len(head) == data.nbytes or self._holds(offset, data):
+        key = data.nbytes << 32 | zlib.crc32(head)
+        candidates = self._offsets.get(key, ())
+        for offset in candidates:
+            if self._holds(offset, data):
                 return offset, data.nbytes
             data = self._open(constant)[1]
         if padding := -self._file.tell() % min(_ALIGNMENT, data.nbytes & -data.nbytes or 1):
             self._file.write(bytes(padding))
-        candidates.append(self._file.tell())
+        offset = self._file.tell()
+        self._offsets[key] = (*candidates, offset)[-_CANDIDATES:]
         self._file.write_constant(data)
-        return candidates[-1], data.nbytes
+        return offset, data.nbytes
 
     def _open(self, constant: Value) -> tuple[bytes, ConstantData]:
         """A constant's first bytes, and its data."""

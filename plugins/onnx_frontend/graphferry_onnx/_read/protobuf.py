@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,7 @@ class _Decoder:
                 entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
             attributes[entry[0]] = entry[1]
         op_type, name, domain, overload = _texts([node.op_type, node.name, node.domain, node.overload])
+        op_type = sys.intern(op_type)
         inputs, outputs = _texts(node.input[:]), _texts(node.output[:])
         return OperationDecoder(op_type, inputs, outputs, attributes, name, domain, overload)
 

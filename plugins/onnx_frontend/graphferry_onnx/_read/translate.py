@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,7 +112,7 @@ class _Contents(NamedTuple):
     outputs: list[TensorMetaInfo]
     constants: dict[str, TensorMetaInfo]
     declared: dict[str, TensorMetaInfo]
-    operations: list[tuple[int, OperationDecoder]]
+    operations: Iterable[tuple[int, OperationDecoder]]
 
     @staticmethod
     def of(source: GraphIterator) -> _Contents:
@@ -151,7 +151,7 @@ class _Translator:
         for info in contents.inputs:
             if info.name not in contents.constants:
                 scope.define(info.name, scope.graph.add_input("", fact_of(info)))
-        results = self._body(scope, contents)
+        results = self._body(scope, contents._replace(operations=_drained(contents.operations)))
         outputs = [value for value in results if value]
         if len(outputs) < len(results):
             raise InvalidModelError("a subgraph returns an input that the caller of its function omitted")
@@ -256,6 +256,14 @@ class _Translator:
         node.attributes = attributes
         if inner_scopes:
             _pass_captures(node, inner_scopes)
+
+
+def _drained(operations: Iterable[tuple[int, OperationDecoder]]) -> Iterator[tuple[int, OperationDecoder]]:
+    """Empty a list from its front, so that each node can take the memory of its decoder."""
+    assert isinstance(operations, list)
+    operations.reverse()
+    while operations:
+        yield operations.pop()
 
 
 def _pass_captures(node: Node, scopes: Sequence[_Scope]) -> None:
