@@ -96,17 +96,48 @@ def test_weights_are_streamed_in_both_directions(tmp_path):
     assert peak < weight.nbytes / 2 < (tmp_path / "again.air").stat().st_size
 
 
-@pytest.mark.parametrize("prototype", ["Swoosh | x:T | y:T | beta:float=1 gamma:int=3 | f32", None])
-def test_a_plugin_lowers_to_an_op_whose_prototype_it_brings(tmp_path, prototype):
+def with_lowering(op, rule):
     lowers = Lowerings()
-    lowers("Relu")(lambda ge, x: ge.Swoosh(x, beta=2, prototype=prototype))
+    lowers(op)(rule)
 
     class Plugin:
         @hookimpl
         def graphferry_lowerings(self, backend):
-            return [lowers]
+            return [lowers] if backend == "ge" else None
 
-    toolkit, model = Toolkit([Plugin()]), parse(DENSE, w=WEIGHT)
+    return Toolkit([Plugin()])
+
+
+def by_hand(ge, x):
+    """As a plugin had to write it when nothing was fitted: with its own casts, constants and types."""
+    wide = ge.Cast(x, dst_type=3, out=ElementType.INT32)
+    zero = ge.scalar(0, like=wide)
+    return ge.Cast(
+        ge.SelectV2(ge.Less(wide, zero, out=ElementType.BOOL), zero, wide, out=wide.type), dst_type=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "types"),
+    [
+        (lambda ge, x: ge.Maximum(x, 0), "Cast Maximum Cast"),
+        (lambda ge, x: ge.Mul(ge.SelectV2(ge.Less(x, 0), 0, x), 1), "Less SelectV2 Mul"),
+        (by_hand, "Cast Less SelectV2 Cast"),
+    ],
+)
+def test_a_plugins_operands_are_fitted_to_the_prototype(tmp_path, rule, types):
+    toolkit, model = with_lowering("Relu", rule), parse("g (int8[n] x) => (int8[n] y) { y = Relu(x) }")
+    toolkit.convert(model, tmp_path / "m.air")
+    graph = load(tmp_path / "m.air").graph
+    assert types_in(graph) == types.split()
+    assert list(graph)[-1].input(0).desc[:2] == (ElementType.INT8, (-1,))
+    check(tmp_path / "m.air", {"x": np.int8([-3, 4])}, expected=[np.int8([0, 4])])
+
+
+@pytest.mark.parametrize("prototype", ["Swoosh | x:T | y:T | beta:float=1 gamma:int=3 | f32", None])
+def test_a_plugin_lowers_to_an_op_whose_prototype_it_brings(tmp_path, prototype):
+    toolkit = with_lowering("Relu", lambda ge, x: ge.Swoosh(x, beta=2, prototype=prototype))
+    model = parse(DENSE, w=WEIGHT)
     if prototype is None:
         with pytest.raises(GraphferryError, match="no known prototype"):
             toolkit.convert(model, tmp_path / "m.air")

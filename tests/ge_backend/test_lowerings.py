@@ -1,14 +1,18 @@
 """Standard ops, written as GE's: which ops they become, and that the file then gives ONNX's numbers."""
 
+import tracemalloc
+
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from graphferry.errors import UnsupportedModelError
 from graphferry.graph import ElementType
-from graphferry_ge._format import prototype_lines
-from support import TOOLKIT, assert_same, make_model, noise, parse, run_ir, run_onnx
-from support.ge import exported, floats, types_in
+from graphferry_ge._format import SCAN_OUTPUT, prototype_lines
+from graphferry_ge.opdesc import GeModel, save
+from support import TOOLKIT, assert_same, layer_types, make_model, noise, parse, run_ir, run_onnx
+from support.ge import exported, floats, through_air, types_in
 
 i8, i32, i64, u8 = np.int8, np.int32, np.int64, np.uint8
 IMAGE, LINE, VOLUME, MATRIX = noise(2, 4, 5, 6), noise(2, 4, 7), noise(2, 2, 4, 4, 5), noise(3, 4)
@@ -39,14 +43,6 @@ def model_of(op, operands, outputs=1, free=False, **attributes):
     node = helper.make_node(op, names, results, name="subject", **attributes)
     shapes = {"in0": ["n", *operands[0].shape[1:]]} if free and operands[0].ndim else {}
     return make_model([node], feed, results, weights, opset=23, shapes=shapes), feed
-
-
-def through_air(model, feed, folder):
-    """The graph that is written, which must compute what onnxruntime does."""
-    graph = exported(model, folder)
-    TOOLKIT.convert(folder / "model.air", folder / "model.xml")
-    assert_same(run_ir(folder / "model.xml", feed), run_onnx(model, feed))
-    return graph
 
 
 # fmt: off
@@ -205,6 +201,19 @@ def test_four_bit_weights_are_stored_as_bytes(tmp_path):
     ]
 
 
+def test_sub_byte_weights_are_widened_in_pieces(tmp_path):
+    codes = np.ones((8192, 4096), ElementType.UINT4.dtype)
+    text = "g (float[1,8192] x) => (float[1,4096] y) { w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"
+    onnx.save(parse(text, q=codes, scale=floats(0.5)), tmp_path / "m.onnx")
+    tracemalloc.start()
+    try:
+        report = TOOLKIT.convert(tmp_path / "m.onnx", tmp_path / "m.air")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < codes.size * 0.75 < report.nbytes
+
+
 @pytest.mark.parametrize(
     ("op", "attributes", "mean", "deviation"),
     [
@@ -255,11 +264,35 @@ def test_if_gets_a_scalar_and_its_captures(tmp_path, condition):
     assert parent_indices(choice.subgraphs["else_branch"]) == ([1, 2], [0])
 
 
+def run_as_written(graph, folder, feed):
+    """Run a graph without the note that lets the reader skip the buffers of its scan outputs."""
+    assert sum(op.attributes.pop(SCAN_OUTPUT, 0) for inner in graph.graphs() for op in inner) == 1
+    save(GeModel(graph), folder / "plain.air")
+    TOOLKIT.convert(folder / "plain.air", folder / "plain.onnx")
+    return run_onnx(onnx.load(folder / "plain.onnx"), feed)
+
+
+@pytest.mark.parametrize("count", [0, 5])
+def test_a_counted_loop_writes_its_rows_in_place(tmp_path, count):
+    model = parse(LOOP.format(2).replace("Less(top, limit)", "Identity(c)"))
+    feed = {"count": i64(count), "x": floats([0, 1]), "step": floats([1, 2])}
+    expected = [
+        feed["x"] + count * feed["step"],
+        (feed["x"] + floats(range(count))[:, None] * feed["step"]) ** 2,
+    ]
+    graph = through_air(model, feed, tmp_path, expected)
+    assert "ScatterNDUpdate" not in layer_types(tmp_path / "model.xml")
+    assert {"ScatterNdUpdate", "If", "ConcatD"} & set(types_in(graph.graphs()[-1])) == {"ScatterNdUpdate"}
+    assert_same(run_as_written(graph, tmp_path, feed), expected)
+
+
 @pytest.mark.parametrize("size", ["2", "n"])
 @pytest.mark.parametrize("count", [2, 100])
 def test_a_loop_stops_at_its_count_or_its_condition(tmp_path, size, count):
     feed = {"count": i64(count), "x": floats([0, 1]), "step": floats([1, 2])}
-    (loop,) = (op for op in through_air(parse(LOOP.format(size)), feed, tmp_path) if op.type == "While")
+    graph = through_air(model := parse(LOOP.format(size)), feed, tmp_path)
+    assert_same(run_as_written(graph, tmp_path, feed), run_onnx(model, feed))
+    (loop,) = (op for op in graph if op.type == "While")
     everything = list(range(len(loop.inputs)))
     assert len(loop.outputs) == len(loop.inputs)
     assert parent_indices(loop.subgraphs["cond"]) == (everything, [None])

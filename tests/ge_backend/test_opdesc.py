@@ -233,3 +233,11 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(manual.read_text("utf-8").split("```python")[-1].split("```")[0], {})
     assert weights(load("doubled.air").graph["add"]) == [[2, 4, 6]]
+
+
+def test_unused_outputs_are_dropped_and_the_readers_follow():
+    source = OpDescBuilder("source", "Any").dynamic_output("y", 4).build()
+    reader = OpDescBuilder("reader", "Any").input("a", source.output(3)).input("b", source.output(1)).build()
+    source.remove_unused_outputs()
+    assert [port.name for port in source.outputs] == ["y1", "y3"]
+    assert [port.source.index for port in reader.inputs] == [1, 0]

@@ -13,7 +13,8 @@ from graphferry_ge.opdesc import (
     load,
     save,
 )
-from support import TOOLKIT, run_ir
+from support import TOOLKIT, assert_same, run_ir, run_onnx
+from support.atc import miscompiled
 
 
 def desc_of(array, format="ND"):
@@ -72,9 +73,19 @@ def run_graph(graph, folder, **feed):
 
 
 def exported(model, folder, **options):
-    """The main graph of the file that a model converts to."""
+    """The main graph of the file that a model converts to, in which ATC must find no trap."""
     TOOLKIT.convert(model, folder / "model.air", **options)
-    return load(folder / "model.air").graph
+    graph = load(folder / "model.air").graph
+    assert not miscompiled(graph), miscompiled(graph)
+    return graph
+
+
+def through_air(model, feed, folder, expected=None, *, atol=1e-5, **options):
+    """The graph that is written, which must compute `expected`, or else what onnxruntime does."""
+    graph = exported(model, folder, **options)
+    TOOLKIT.convert(folder / "model.air", folder / "model.xml")
+    assert_same(run_ir(folder / "model.xml", feed), expected or run_onnx(model, feed), atol=atol)
+    return graph
 
 
 def types_in(graph):

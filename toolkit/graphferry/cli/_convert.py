@@ -18,6 +18,7 @@ from graphferry.passes._shaping import Shaping
 _WARNINGS_SHOWN, _WORST_SHOWN = 10, 3
 # Each of these flags is short for -O NAME=VALUE.
 _OPTION_FLAGS = {
+    "chip": ("910B|310P|310B", "Write an .air file in this Ascend chip's own forms, such as int8."),
     "device": ("CPU|GPU|NPU", "Work round only this OpenVINO device's faults, and --verify on it."),
     "openvino": ("RELEASE", "Write for OpenVINO 2022.3, 2023.3, 2024.6 or 2025.4, and those after it."),
 }

@@ -57,12 +57,14 @@ def loop(ge: Ge, count: Value | None, condition: Value | None, *operands: Value,
     rows = body.outputs[1 + carried :]
     count = count and op.Reshape(op.cast(count, _INT64), [])
     is_counted = count is not None and all(x.ints() == (1,) for x in (body.outputs[0], state[1]))
-    sized = [
-        is_counted and x.fact.static_shape is not None and x.type is not ElementType.STRING for x in rows
-    ]
-    for row, is_sized in zip(rows, sized, strict=True):
-        state.append(_buffer(ge, row, count if is_sized else None))
-        fact = state[-1].fact if is_sized else Fact(row.type, (Expr.unknown(), *row.shape))
+    outside = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    sized = []
+    for row in rows:
+        dims = [d if isinstance(d, int) else op.dim(*outside[d]) if d in outside else None for d in row.shape]
+        sized.append(is_sized := is_counted and None not in dims and row.type is not ElementType.STRING)
+        state.append(_buffer(ge, row, op.Max(count, 0) if is_sized else 0, *(dim or 0 for dim in dims)))
+        loose = (dim if isinstance(dim, int) else Expr.unknown() for dim in (None, *row.shape))
+        fact = state[-1].fact if is_sized else Fact(row.type, tuple(loose))
         buffer = body.add_input("", fact.without_value())
         room = buffer if is_sized else _with_room(inner, buffer, iteration, row)
         results.append(_stored(Ge(inner, "ge", ge.options), room, iteration, row))
@@ -80,13 +82,11 @@ def loop(ge: Ge, count: Value | None, condition: Value | None, *operands: Value,
     ]
 
 
-def _buffer(ge: Ge, row: Value, count: Value | None) -> Value:
-    """Room for `count` rows, or else for none. TensorMove makes a copy that the loop may write to."""
-    op, dims = ge.op, [dim if isinstance(dim, int) else 0 for dim in row.shape]
-    if count is None:
-        return op.constant(np.empty((0, *dims), row.type.dtype), row.type)
-    zeros = op.ConstantOfShape(op.dims(op.Max(count, 0), dims), value=np.zeros(1, row.type.dtype))
-    return ge.TensorMove(zeros, out=zeros.fact)
+def _buffer(ge: Ge, row: Value, *dims: int | Value) -> Value:
+    """Room for rows. TensorMove makes a copy that the loop may write to."""
+    zero = np.full((), "" if row.type is ElementType.STRING else 0, row.type.dtype)
+    zeros = ge.op.Expand(ge.op.constant(zero, row.type), ge.op.dims(*dims))
+    return zeros if zeros.shape[0] == 0 else ge.TensorMove(zeros, out=zeros.fact)
 
 
 def _with_room(op: Builder, buffer: Value, index: Value, row: Value) -> Value:

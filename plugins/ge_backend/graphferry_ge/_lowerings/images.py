@@ -71,7 +71,8 @@ def conv(
         return scaled
     if w.rank == 3:
         return _by_frames(ge, x, w, b) or _as_image(ge, x, w, b)
-    window = _geometry(w, strides, pads) | {"dilations": _on_all_axes(w, dilations), "groups": group}
+    window = _geometry(w, strides, pads)
+    window.update(dilations=_on_all_axes(w, dilations), groups=group)
     if QUANTIZED in w.rt_info:
         from graphferry_ge._lowerings._products import int8_conv
 

@@ -58,16 +58,14 @@ def weight_quant_matmul(
     if quant_scale or quant_offset:
         raise Unsupported("an int8 result is not supported")
     depth_axis = int(transpose_weight)
-
-    def spread(parameter: Value) -> Value:
-        wide = op.cast(parameter, _FLOAT)
-        if not antiquant_group_size or size_of(wide.shape) == 1:
-            return op.Reshape(wide, [-1, 1] if transpose_weight else [1, -1])
-        groups = op.Div(op.Range(0, op.dim(weight, depth_axis), 1), antiquant_group_size)
-        return op.Gather(wide, groups, axis=depth_axis)
-
-    codes = op.decompress(weight, _FLOAT)
-    matrix = op.Mul(op.Add(codes, spread(offset)) if offset else codes, spread(scale))
+    size = antiquant_group_size if size_of(scale.shape) != 1 else 0
+    grid = {"axis": depth_axis, "block_size": size} if size else {"axis": 1 - depth_axis}
+    scale = op.cast(scale if size else op.Reshape(scale, [-1]), _FLOAT)
+    matrix = op.DequantizeLinear(weight, scale, **grid)
+    if offset:
+        ones = op.Expand(op.constant(1, ElementType.INT8), op.Shape(weight))
+        shift = op.Mul(op.Reshape(op.cast(offset, _FLOAT), op.Shape(scale)), scale)
+        matrix = op.Add(matrix, op.DequantizeLinear(ones, shift, **grid))
     wide, bias = op.cast(x, _FLOAT), bias and op.cast(bias, _FLOAT)
     return op.cast(op.Gemm(wide, matrix, bias, transA=int(transpose_x), transB=depth_axis), x.type)
 

@@ -44,7 +44,8 @@ def _slow_ops(main: ComputeGraph, chip: str) -> str:
 
 def _kernels(chip: str) -> dict[str, set[ElementType]]:
     """The element types that each listed op has on the AI Core."""
-    found, column = {}, 1 + list(VARIANTS).index(chip)
+    found: dict[str, set[ElementType]] = {}
+    column = 1 + list(VARIANTS).index(chip)
     for line in (Path(__file__).parents[1] / "kernels.txt").read_text("ascii").splitlines():
         if line[:1].isalpha() and (names := (cells := line.split("|"))[column].split()) != ["*"]:
             types = {TYPE_NAMES[name] for name in names}
