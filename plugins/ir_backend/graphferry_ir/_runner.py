@@ -76,6 +76,7 @@ class _Session(Session):
         given = {tensor_name(name): array for name, array in {**inputs, **replaced}.items()}
         key = [(name, array.ndim) for name, array in given.items()], list(names), list(replaced)
         if not self._compiled or self._compiled[0] != key:
+            self._compiled = None  # So that two are never in memory.
             try:
                 self._compiled = key, *self._compile(given, list(map(tensor_name, names)), replaced)
             except RuntimeError as error:

@@ -53,7 +53,11 @@ def graphferry_runners() -> list[Runner]:
 
 def _recognizes(head: bytes) -> bool:
     """Every exporter writes the format's version first: field 1, a small number."""
-    return len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x40
+    if len(head) > 2 and head[0] == 0x08:
+        return 0 < head[1] < 0x40
+    from graphferry_onnx._text import text_form
+
+    return text_form(head) is not None
 
 
 def _accepts(source: object) -> bool:

@@ -17,6 +17,7 @@ from graphferry.errors import InvalidModelError, Unsupported, UsageError
 from graphferry.graph import Array, ElementType, Expr, Fact
 from graphferry.plugin import Outline, Runner, Session
 from graphferry.sidefiles import SideFiles
+from graphferry_onnx._text import parse_text
 
 if TYPE_CHECKING:
     import onnx
@@ -44,7 +45,7 @@ class _Session(Session):
         wanted = {name + _APART * (name in replaced): name for name in names if name not in inputs}
         key = repr([[(name, array.dtype, array.ndim) for name, array in given.items()], wanted])
         if key not in self._loaded:
-            self._loaded = dict(list(self._loaded.items())[-1:])  # Outputs and conditions take turns.
+            self._loaded.clear()
             self._loaded[key] = self._load(given, list(wanted))
         session, shown = self._loaded[key]
         try:  # The runtime's exceptions share no base but Exception.
@@ -91,7 +92,7 @@ def _model(path: Path) -> onnx.ModelProto:
     from google.protobuf.message import DecodeError
 
     try:
-        return onnx.load(path, format="protobuf", load_external_data=False)
+        return parse_text(path) or onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise InvalidModelError(f"{path} is not valid ONNX: {error}") from error
 

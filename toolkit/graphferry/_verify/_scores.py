@@ -17,8 +17,10 @@ _SCORING = (
 _PASSING = frozenset("Add Cast DequantizeLinear Flatten Identity Mul QuantizeLinear Reshape Squeeze".split())
 
 
-def holds_scores(name: str, value: Value) -> bool:
-    """Whether an output's last axis looks like classes, by its name or by the op that ends the model."""
+def holds_scores(name: str, value: Value, expected: Array) -> bool:
+    """Whether an output's last axis looks like classes: by its sum, its name, or the op that makes it."""
+    if _are_probabilities(expected):
+        return True
     node = value.node
     while node and node.op in _PASSING:
         node = next((v.node for v in node.inputs if v and v.fact.value is None), None)
@@ -34,13 +36,19 @@ def score_figures(expected: Array, got: Array) -> tuple[float | None, float | No
     a, b = expected.astype(np.float64), got.astype(np.float64)
     top1 = float(np.mean(a.argmax(-1) == b.argmax(-1)))
     with np.errstate(all="ignore"):
-        if a.min() >= 0 and a.max() <= 1:
-            if not np.allclose(a.sum(-1), 1, atol=0.02):  # Scores of their own, as a sigmoid gives.
-                return top1, None
+        if _are_probabilities(a):
             a, b = np.log(np.maximum(a, 1e-12)), np.log(np.maximum(b, 1e-12))
+        elif a.min() >= 0 and a.max() <= 1:  # Each class has a score of its own, as from a sigmoid.
+            return top1, None
         p, q = _log_softmax(a), _log_softmax(b)
         kl = float(np.where(np.exp(p) > 0, np.exp(p) * (p - q), 0).sum(-1).mean())
     return top1, max(kl, 0.0) if np.isfinite(kl) else None
+
+
+def _are_probabilities(a: Array) -> bool:
+    return bool(
+        a.dtype.kind == "f" and a.size and a.ndim and a.min() >= 0 and np.allclose(a.sum(-1), 1, atol=0.02)
+    )
 
 
 def _log_softmax(logits: Array) -> Array:

@@ -1,6 +1,7 @@
 """A model's file together with the runner for it."""
 
 import functools
+import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -123,3 +124,9 @@ class Subjects(ExitStack):
                 note = f"was read back and run in the {backend.name} format: this is not a run on {device}"
                 return self._open(path, written, runner, f"{path} {note}")
         raise UsageError(f"no plugin runs {format} files, or any that they convert to{registry.absentees()}")
+
+
+def model_in(path: Path, source: Path) -> Path:
+    """The file that `convert` writes when its destination is a folder. Any other path stays as it is."""
+    names = (f"{source.stem}.xml", "openvino_model.xml", f"{source.stem}.air")
+    return next((path / name for name in names if os.path.isfile(path / name)), path)  # noqa: PTH113

@@ -120,7 +120,7 @@ class Trial:
             expected = expected.astype(np.float32)  # A stateful decoder gives its logits in float32.
         if value in self._random:
             return compare_kinds(name, expected, got)
-        top1, kl = score_figures(expected, got) if holds_scores(name, value) else (None, None)
+        top1, kl = score_figures(expected, got) if holds_scores(name, value, expected) else (None, None)
         return replace(compare(name, expected, got, tolerance), top1=top1, kl=kl)
 
     def _doubt(self, name: str, value: Value, expected: Array) -> str:

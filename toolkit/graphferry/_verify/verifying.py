@@ -1,5 +1,6 @@
 """One call of `verify`, from its arguments to the verdict."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +10,11 @@ from graphferry._plugins.registry import Registry
 from graphferry._verify._cases import given_cases, seeded_cases
 from graphferry._verify._data import Data, given_sets
 from graphferry._verify._interface import changes, renamed_inputs, with_cuts
-from graphferry._verify._subjects import Subject, Subjects
+from graphferry._verify._subjects import Subject, Subjects, model_in
 from graphferry._verify._tolerance import Tolerance
 from graphferry._verify._trial import Case, Trial
 from graphferry._verify.verdict import Comparison, Verdict
-from graphferry.errors import UsageError
+from graphferry.errors import InvalidModelError, UsageError
 from graphferry.opset import infer_facts
 from graphferry.passes._preprocessing import preprocess
 from graphferry.passes._prune import prune
@@ -44,7 +45,12 @@ def verify(
         raise UsageError("the seed and the tolerances must be zero or more")
     if precision is not None and (precision := _PRECISIONS.get(precision.lower())) is None:
         raise UsageError("the precision is f32, or default for the device's own")
-    model, ops = read_model(registry, source, options, {}), registry.ops()
+    converted, swap = model_in(converted, source), _swap_advice(source, converted)
+    try:
+        model, ops = read_model(registry, source, options, {}), registry.ops()
+    except InvalidModelError as error:
+        error.args = (f"{error}\n  {swap}",) if swap and source.exists() else error.args
+        raise
     graph, original = model.graph, {value.name: value for value in model.graph.inputs}
     outputs_before = list(graph.output_names)
     with Subjects(registry) as subjects:
@@ -52,6 +58,8 @@ def verify(
         deployed, outline, notes = subjects.deployed(theirs, device, precision), theirs.outline, list[str]()
         if outline:
             shaping, notes = with_cuts(shaping, graph, outline, converted)
+        if swap and source.stat().st_mtime_ns > converted.stat().st_mtime_ns:
+            notes.append(f"{source} is the newer file, but {swap}")
         with naming(source):
             frozen = {name: t.numpy() for name, t in Plan.of(graph, shaping).apply(graph, ops).items()}
             steps = preprocess(model, shaping, ops, fold=False) if wants_preprocessing(shaping) else {}
@@ -78,6 +86,14 @@ def verify(
             verdicts = _until_one_differs(trial, given_cases(trial, sets, notes))
     faults = [Comparison(old, f"this input is named {new!r} in {converted}") for old, new in renamed.items()]
     return _overall(verdicts, faults, notes)
+
+
+def _swap_advice(source: Path, converted: Path) -> str:
+    """What to type if the files look swapped, since far more models are converted from ONNX than to it."""
+    if converted.suffix.lower() != ".onnx" or source.suffix.lower() == ".onnx":
+        return ""
+    command = shlex.join(["graphferry", "verify", str(converted), str(source)])
+    return f"the first file is always the source; if they are swapped, type: {command}"
 
 
 def _renaming(subject: Subject, names: Mapping[str, str]) -> Subject:

@@ -5,6 +5,7 @@ from pathlib import Path
 from graphferry import Model
 from graphferry_onnx._decoders import GraphIterator
 from graphferry_onnx._read.translate import translate
+from graphferry_onnx._text import parse_text
 
 
 def read(source: object, folder: Path | None = None) -> Model:
@@ -24,7 +25,8 @@ def _open(source: object) -> GraphIterator:
     from graphferry_onnx._read.protobuf import open_bytes, open_file, open_proto
 
     if isinstance(source, Path):
-        return open_file(source)
+        written = parse_text(source)
+        return open_file(source) if written is None else open_proto(written)
     if isinstance(source, bytes | bytearray | memoryview):
         return open_bytes(bytes(source))  # Only a mutable buffer is copied.
     return open_proto(source)
