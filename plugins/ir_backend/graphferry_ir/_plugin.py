@@ -20,7 +20,11 @@ _OPTIONS = (
 @hookimpl
 def graphferry_backends() -> list[Backend]:
     wants = ["resolve-control-flow", "fixed-ranks", "tie-weights"]
-    return [Backend("ir", [".xml"], _write, options=_OPTIONS, wants=wants, target=_target)]
+    return [
+        Backend(
+            "ir", [".xml"], _write, aliases=["openvino", "ov"], options=_OPTIONS, wants=wants, target=_target
+        )
+    ]
 
 
 @hookimpl(trylast=True)
