@@ -78,7 +78,10 @@ def core():
 
 def run_ir(xml, feed):
     """The outputs that OpenVINO's CPU device gives, in float32 precision."""
-    request = core().compile_model(core().read_model(xml), "CPU", _EXACT).create_infer_request()
+    model = core().read_model(xml)
+    compiled = core().compile_model(model, "CPU", _EXACT)
+    assert all(a.names <= b.names for a, b in zip(model.outputs, compiled.outputs, strict=True))
+    request = compiled.create_infer_request()
     for name, array in feed.items():
         array = np.array(array, order="C")
         request.set_tensor(name, openvino.Tensor(array.astype(str) if array.dtype == object else array))

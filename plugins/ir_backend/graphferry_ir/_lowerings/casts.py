@@ -36,8 +36,6 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
         x = _power_of_two(ir, ir.op.cast(x, _T.FLOAT), saturate, round_mode)
     elif target in _GREATEST and saturate:
         x = _clamped(ir, ir.op.cast(x, _T.FLOAT), -_GREATEST[target], _GREATEST[target])
-    elif _must_wrap(x.type, target):
-        x = _wrapped(ir, ir.op.cast(x, _T.INT32), target)
     elif x.type is _T.DOUBLE and target is _T.FLOAT and x.node is None:
         return _with_infinities(ir, x, _convert(ir, x, target))
     return _convert(ir, x, target)
@@ -60,23 +58,6 @@ def _with_infinities(ir: Target, given: Value, cast: Value) -> Value:
 
 def _convert(ir: Target, x: Value, type: ElementType) -> Value:
     return ir.Convert(x, destination_type=type_name(type), out=Fact(type, x.fact.shape))
-
-
-def _must_wrap(source: ElementType, target: ElementType) -> bool:
-    """The CPU device holds these types in wider ones, and so keeps the bits that a cast should drop."""
-    if not target.is_integer or target.bits not in (2, 4, 16):
-        return False
-    if not source.is_integer:
-        return source.is_float and target.bits < 8
-    return source.bits >= target.bits or (target.is_unsigned and not source.is_unsigned)
-
-
-def _wrapped(ir: Target, x: Value, type: ElementType) -> Value:
-    op, mask = ir.op, (1 << type.bits) - 1
-    if type.is_unsigned:
-        return op.BitwiseAnd(x, mask)
-    half = 1 << (type.bits - 1)
-    return op.Sub(op.BitwiseXor(op.BitwiseAnd(x, mask), half), half)
 
 
 def _clamped(ir: Target, x: Value, least: float, most: float) -> Value:

@@ -5,7 +5,6 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry.rewrite import Pattern
 from graphferry_ir._int8.rounding import rounds_freely
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds._neighbours import coming_from, ir_ops, is_weight, sources
@@ -17,7 +16,6 @@ _LOWEST = {ElementType.UINT8: 0, ElementType.INT8: -128}
 _LEVELS = 256
 _STEPS = 1e-30, 1e30  # Between these, the limits and the reciprocal are normal numbers.
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
-_NARROWED = Pattern(lambda p, whole: p.ir.Convert(p.bind(whole, p.ir.Clamp(...)), ...))
 _MOVED = coming_from(
     ["ir.FakeQuantize"],
     ir_ops(
@@ -78,7 +76,8 @@ def widen_codes(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str
     """A quantizer's codes are whole floats before they are narrowed, and an integer product wants them so."""
     if to != _FLOAT or x.type not in _LOWEST or not x.node or not rounds_freely(x.node):
         raise Unsupported
-    if not (match := _NARROWED.match(x)) or (whole := match.bindings["whole"]).type is not _FLOAT:
+    whole = x.node.inputs[0] if x.node.op == "ir.Convert" else None
+    if not whole or not whole.node or whole.node.op != "ir.Clamp" or whole.type is not _FLOAT:
         raise Unsupported
     return whole
 

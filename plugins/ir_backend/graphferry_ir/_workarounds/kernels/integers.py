@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphferry.graph import ElementType, Value
+from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._integers import outgrows_floats, warn_of_wide_constants
 from graphferry_ir._lowerings._numbers import number_in
@@ -21,11 +21,12 @@ rounding = Workaround(
 selection = Workaround(
     "integers-selected-as-floats", "A `Where` that is fused with a comparison of floats rounds its integers."
 )
+dropped_abs = Workaround("abs-of-sizes-dropped", "`Abs` of a difference of dynamic dims is dropped.")
 
 _EXPONENT_BITS = 5  # With a greater exponent, only the powers of -1, 0 and 1 fit in an int32.
 
 
-@lowers("Add", "Div", "Mul", "Sub", "Sum")
+@lowers("Abs", "Add", "Div", "Mul", "Neg", "Sub", "Sum")
 @saturation.lowering
 def widen(ir: Target, *operands: Value) -> Value | None:
     """Compute in int32. The cast back makes the result wrap."""
@@ -33,6 +34,16 @@ def widen(ir: Target, *operands: Value) -> Value | None:
     if not type.is_integer or type.bits >= 32:
         return None
     return ir.op.cast(ir.op.call(ir.node.op, *(ir.op.cast(x, ElementType.INT32) for x in operands)), type)
+
+
+@lowers("Abs")
+@dropped_abs.lowering
+def greater_of_both_signs(ir: Target, x: Value) -> Value | None:
+    if x.type not in (ElementType.INT32, ElementType.INT64):
+        return None
+    if x.fact.dims and all(bounds(dim)[0] >= 0 for dim in x.fact.dims):
+        return None
+    return ir.op.Max(x, ir.op.Neg(x))
 
 
 @lowers("Div")

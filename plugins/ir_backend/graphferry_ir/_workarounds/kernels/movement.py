@@ -22,6 +22,9 @@ rounded_fill = Workaround("pad-rounds-fill", "`Pad` rounds an integer fill to fl
 negative_pad = Workaround(
     "pad-crops-too-far", "A negative pad that is longer than its axis crashes the process."
 )
+moved_ones = Workaround(
+    "transpose-empties-axis", "A `Transpose` that moves only axes of size 1 spreads a dim of 0 to others."
+)
 
 _INEXACT = 2**24 + 1
 
@@ -47,6 +50,21 @@ def tile_plane(ir: Target, x: Value, repeats: Value) -> Value | None:
     op, (first, channels, *rest) = ir.op, counts
     plane = op.Unsqueeze(op.Tile(op.Squeeze(x, [1]), [first, *rest]), [1])
     return op.Expand(plane, [1, channels, *[1] * len(rest)]) if channels != 1 else plane
+
+
+@lowers("Transpose")
+@moved_ones.lowering
+def move_ones(ir: Target, x: Value, *, perm: tuple[int, ...] | None) -> Value | None:
+    """The device makes a Reshape of it, which is wrong once two dynamic axes change their places."""
+    if 1 not in (shape := x.fact.shape or ()) or not x.type.bits:
+        return None
+    order = perm or range(x.rank)[::-1]
+    long = [axis for axis in order if shape[axis] != 1]
+    moved = [shape[axis] for k, axis in enumerate(order) if k != axis and isinstance(shape[axis], Expr)]
+    if long != sorted(long) or len(moved) < 2 or all(bounds(dim)[0] for dim in shape):
+        return None
+    squeezed = ir.op.Squeeze(x, [axis for axis in range(x.rank) if shape[axis] == 1])
+    return ir.op.Unsqueeze(squeezed, [k for k, axis in enumerate(order) if shape[axis] == 1])
 
 
 @lowers("SpaceToDepth")

@@ -1,0 +1,146 @@
+"""Where the runtime loses or overwrites what If and Loop hand on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphferry.graph import ElementType, Graph, Value
+from graphferry.opset import Builder, Lowerings, Target
+from graphferry_ir._lowerings.control import emit_loop, if_, loop_control, never_breaks
+from graphferry_ir._workarounds._workaround import Workaround
+
+lowers = Lowerings()
+
+freed_result = Workaround(
+    "if-result-freed", "A dynamic result of `If` is freed while it is needed, for a larger tensor's sake."
+)
+shared_memory = Workaround(
+    "loop-state-overwritten",
+    "A `Loop` that hands on another of its operands overwrites it first, or does not load.",
+)
+unchanged_state = Workaround(
+    "loop-state-renamed", "A value that a `Loop` hands on unchanged takes the name of the first one away."
+)
+unread_state = Workaround(
+    "loop-state-dropped", "A carried value that the body never reads is lost after no iterations."
+)
+stale_rows = Workaround(
+    "idle-loop-repeats-rows", "After no iterations, a `Loop` gives the rows of its last run."
+)
+reserved_rows = Workaround(
+    "loop-reserves-all-rows",
+    "A `Loop` that may break sets memory aside for as many rows as its count allows.",
+    devices=("CPU",),
+)
+
+_VIEWS = frozenset(
+    "Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split()
+)
+_AFFORDABLE = 1 << 24  # The most elements of rows for which memory may be set aside.
+_FREE_DIM = 1 << 10  # The size that is assumed for that.
+
+
+@lowers("If")
+@freed_result.lowering
+def keep_results(ir: Target, condition: Value, *captured: Value, **branches: Graph) -> list[Value] | None:
+    if not any(y.is_used and _free_axes(y) for y in ir.node.outputs):
+        return None
+    return [_kept_alive(ir, y) for y in if_(ir, condition, *captured, **branches)]
+
+
+@lowers("Loop")
+def guarded_loop(
+    ir: Target, count: Value | None, condition: Value | None, *operands: Value, body: Graph
+) -> list[Value]:
+    op, carried = ir.op, len(operands) - ir.node.captures
+    count, runs = loop_control(op, count, condition)
+    body = body.copy()
+    states = body.inputs[2 : 2 + carried]
+    is_unchanged = [state is _origin(last) for state, last in zip(states, body.outputs[1:], strict=False)]
+    is_unread = [not state.is_used for state in states]
+    _copy_handed_on(ir, body, carried)
+    if count and not never_breaks(body) and _is_too_much(count, body, carried) and reserved_rows.applies(ir):
+        _break_at_count(op.within(body), count)
+        operands = (*operands, count)
+        count = None
+    results = list(emit_loop(ir, count, runs, operands, body, carried))
+    for k, old in enumerate(ir.node.outputs):
+        if not old.is_used:
+            continue
+        if k < carried and is_unchanged[k] and unchanged_state.applies(ir):
+            results[k] = operands[k]
+        elif k < carried and is_unread[k] and not runs.ints() and unread_state.applies(ir):
+            results[k] = _either(op, runs, results[k], operands[k])
+        elif k >= carried and old.fact.shape and not runs.ints() and stale_rows.applies(ir):
+            results[k] = _either(op, runs, results[k], _no_rows(op, results[k], operands))
+    return results
+
+
+def _free_axes(x: Value) -> list[int]:
+    return [axis for axis, dim in enumerate(x.fact.shape or ()) if not isinstance(dim, int) and x.type.bits]
+
+
+def _kept_alive(ir: Target, y: Value) -> Value:
+    """The device does keep what is read by a layer whose shape depends on data: here, a slice of all."""
+    if not (axes := _free_axes(y)[:1]):
+        return y
+    end = ir.Gather(ir.ShapeOf(y, output_type="i64", out=ElementType.INT64), axes, 0, batch_dims=0)
+    return ir.Slice(y, [0], end, [1], axes, out=y.fact)
+
+
+def _copy_handed_on(ir: Target, body: Graph, carried: int) -> None:
+    """A Select that the runtime cannot foresee is a copy that it does not optimise away."""
+    op, results = ir.op.within(body), list(body.outputs)
+    for k in range(1, 1 + carried):
+        source = _viewed(value := results[k])
+        if source.node is None and source is not body.inputs[1 + k] and shared_memory.applies(ir):
+            results[k] = op.Where(op.GreaterOrEqual(op.Reshape(body.inputs[0], []), 0), value, value)
+    body.set_outputs(results)
+
+
+def _viewed(value: Value) -> Value:
+    """The value whose memory the runtime may use for this one."""
+    while (node := (value := _origin(value)).node) and node.op in _VIEWS and node.inputs[0]:
+        value = node.inputs[0]
+    return value
+
+
+def _origin(value: Value) -> Value:
+    """The same value, from before the loops that hand it on unchanged."""
+    while (
+        (loop := value.node)
+        and loop.op == "Loop"
+        and (k := 2 + value.index) < len(loop.inputs) - loop.captures
+    ):
+        body, first = loop.attributes["body"], loop.inputs[k]
+        if first is None or _origin(body.outputs[k - 1]) is not body.inputs[k]:
+            break
+        value = first
+    return value
+
+
+def _is_too_much(count: Value, body: Graph, carried: int) -> bool:
+    shapes = (row.fact.shape or () for row in body.outputs[1 + carried :])
+    size = sum(math.prod(dim if isinstance(dim, int) else _FREE_DIM for dim in shape) for shape in shapes)
+    return size * max(count.ints() or [_AFFORDABLE + 1]) > _AFFORDABLE
+
+
+def _break_at_count(op: Builder, count: Value) -> None:
+    body = op.graph
+    is_short = op.Less(op.Add(body.inputs[0], 1), body.add_input("", count.fact))
+    body.set_outputs([op.And(body.outputs[0], is_short), *body.outputs[1:]])
+
+
+def _no_rows(op: Builder, rows: Value, operands: Sequence[Value]) -> Value:
+    known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    dims = (d if isinstance(d, int) else op.dim(*known[d]) if d in known else 0 for d in rows.shape[1:])
+    return op.Expand(op.constant(np.zeros((), rows.type.dtype)), op.dims(0, *dims))
+
+
+def _either(op: Builder, condition: Value, *choices: Value) -> Value:
+    branches: dict[str, Any] = {"then_branch": Graph(), "else_branch": Graph()}
+    for k, branch in enumerate(branches.values()):
+        branch.set_outputs([[branch.add_input("", value.fact) for value in choices][k]])
+    return op.call("If", condition, *choices, captures=len(choices), **branches)

@@ -1,0 +1,67 @@
+import numpy as np
+
+from support import parse
+from support.reproducers import case
+
+STEP = "body = step (int64 i, bool on, {inputs}) => (on, {outputs}) {{ {nodes} }}"
+
+
+def loop(inputs, outputs, nodes=""):
+    return f"Loop <{STEP.format(inputs=inputs, outputs=outputs, nodes=nodes)}>"
+
+
+def with_outputs(names, model, feed, expected):
+    """A case with further outputs."""
+    model.graph.output.extend(parse(f"g () => ({names}) {{ }}").graph.output)
+    return model, feed, expected
+
+
+def freed_result():
+    branches = "then_branch = a () => (p) { p = Abs (x) }, else_branch = b () => (q) { q = Neg (x) }"
+    nodes = f"y = If <{branches}> (c)  r = Relu (k)  z = Concat <axis = 1> (r, k)"
+    x = np.arange(8).reshape(2, 4) - 3
+    return with_outputs("z", *case("int64[n,4] x, float[m,4] k, bool c", nodes, x=x, k=(50, 4), c=True))
+
+
+def unchanged_state():
+    op = loop("float[3] s", "same, row", "same = Identity (s)  row = Neg (s)")
+    nodes = f"a = Abs (x)  y, z = {op} (n, yes, a)"
+    return with_outputs("a, z", *case("float[3] x", nodes, x=(3,), n=2, yes=True))
+
+
+def early_break():
+    nodes = "next = Add (s, s)  more = Less (i, two)  row = Neg (s)"
+    step = f"body = step (int64 i, bool on, float[65536] s) => (more, next, row) {{ {nodes} }}"
+    nodes = f"last, y = Loop <{step}> (n, yes, x)"
+    return case("float[65536] x", nodes, x=(65536,), n=2**31 - 2, two=2, yes=True)
+
+
+CASES = {
+    "if-result-freed": freed_result,
+    "loop-state-overwritten": lambda: case(
+        "float[3] x, float[3] k",
+        f"y, z = {loop('float[3] a, float[3] b', 'c, d', 'c = Add (a, b)  d = Identity (a)')} (n, yes, x, k)",
+        x=(3,),
+        k=np.float32([1, 2, 3]),
+        n=3,
+        yes=True,
+    ),
+    "loop-state-renamed": unchanged_state,
+    "loop-state-dropped": lambda: case(
+        "float[3] x, float[3] k, int64 n",
+        f"y = {loop('float[3] s', 'next', 'next = Exp (k)')} (n, yes, x)",
+        x=(3,),
+        k=(3,),
+        n=0,
+        yes=True,
+    ),
+    "idle-loop-repeats-rows": lambda: case(
+        "float[m] x, int64 n",
+        f"last, y = {loop('float[m] s', 'next, row', 'next = Exp (s)  row = Neg (s)')} (n, yes, x)",
+        [np.zeros((0, 3), np.float32)],
+        x=(3,),
+        n=0,
+        yes=True,
+    ),
+    "loop-reserves-all-rows": early_break,
+}
