@@ -4,8 +4,10 @@ A pass that most conversions skip imports its code only when it runs.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from graphferry.errors import UsageError
 from graphferry.graph import Model
 from graphferry.opset import Builder, Target
 from graphferry.passes._control_flow import open_ranks, resolve_control_flow
@@ -17,7 +19,15 @@ from graphferry.plugin import Backend, Option, Pass, PassContext
 
 ENTRIES = {"source": "separate-symbols", "simplified": "simplify", "lowered": "lower"}
 """The pass that brings a graph to each stage."""
-_WEIGHTS = Option("weights", "", "Store float32 weights in fewer bits.", choices=["fp16"])
+_COMPRESSION = (
+    Option("weights", "", "Store weights in fewer bits.", choices=["int8", "int4", "fp16"]),
+    Option("group_size", 0, "How many weights share a scale: by default 64 at int4, and -1 for a channel."),
+    Option("keep_int8", "", "Weights or nodes, as patterns between commas, that get 8 bits."),
+    Option("keep_float", "", "Weights or nodes, as patterns between commas, that are not compressed."),
+    Option("all_layers", False, "At int4, give 4 bits to tables, the last product and sensitive ones too."),
+    Option("balance", True, "Scale sensitive channels up before rounding, and what feeds them down."),
+)
+_IDLE = {"": ("group_size", "keep_int8", "keep_float"), "fp16": ("group_size", "keep_int8")}
 _OPEN_RANKS = Option(
     "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
 )
@@ -40,20 +50,40 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
         *of_plugins("simplified"),
+        Pass("compress-integers", "simplified", _quantize, options=_COMPRESSION, when=_wants_integers),
         # Lowerings rearrange weights, so they come first, but only standard ops show what must be exact.
         Pass("mark-precise", "simplified", _mark_precise, when=lambda options: options["weights"] == "fp16"),
         Pass(ENTRIES["lowered"], "lowered", functools.partial(_lower, backend), options=rank_options),
-        Pass(
-            "compress-fp16", "lowered", _compress, options=[_WEIGHTS], when=lambda o: o["weights"] == "fp16"
-        ),
+        Pass("compress-fp16", "lowered", _compress, when=lambda o: o["weights"] == "fp16"),
         *of_plugins("lowered"),
     ]
+
+
+def _wants_integers(options: Mapping[str, Any]) -> bool:
+    weights = options["weights"]
+    if given := next(filter(options.get, _IDLE.get(weights, ())), None):
+        raise UsageError(f"{given} needs weights to be int8 or int4")
+    if options["group_size"] < -1 or options["group_size"] == 1:
+        raise UsageError(
+            f"group_size must be at least 2, or -1 for whole channels, not {options['group_size']}"
+        )
+    return weights in ("int8", "int4")
+
+
+def _quantize(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._compression.integers import quantize_weights
+
+    return quantize_weights(model, context)
 
 
 def _mark_precise(model: Model, context: PassContext) -> bool:
     from graphferry.passes._compression.precision import mark_precise
 
     mark_precise(model.graph)
+    if context.options["keep_float"]:
+        from graphferry.passes._compression.formats import mark_kept
+
+        mark_kept(model.graph, context)
     return False
 
 

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphferry.errors import UsageError
-from graphferry.graph import Node, Value
-from graphferry.passes._compression.weights import MOVEMENTS, Weight
+from graphferry.graph import Graph, Node, Value
+from graphferry.graph._runtime_info import PRECISE, Sticky
+from graphferry.passes._compression.weights import MOVEMENTS, Weight, find_weights
 
 if TYPE_CHECKING:
     from graphferry.plugin import PassContext
@@ -63,6 +64,13 @@ def named(weights: Sequence[Weight], option: str, context: PassContext) -> set[W
     return chosen
 
 
+def mark_kept(graph: Graph, context: PassContext) -> None:
+    """Mark the weights that `keep_float` names as precise, which keeps them out of float16."""
+    for weight in named(find_weights(graph), "keep_float", context):
+        for node in filter(None, (value.node for value in weight.values)):
+            node.rt_info[PRECISE] = Sticky()
+
+
 def choose_formats(
     weights: Sequence[Weight], wide: set[Weight], context: PassContext
 ) -> dict[Weight, Format]:
@@ -84,14 +92,14 @@ def choose_formats(
 
 def _grouped(weight: Weight, bits: int, wanted: int, context: PassContext) -> Format:
     length = channel_length(weight)
-    if wanted in (-1, length):
-        return Format(bits, 0)
-    if length % wanted == 0:
-        return Format(bits, wanted)
+    wanted = length if wanted == -1 else wanted
+    if length % wanted == 0 and wanted * bits % 8 == 0:  # Kernels take a group to start on a byte.
+        return Format(bits, wanted % length)
     sizes = [size for size in range(_LANES, min(2 * wanted, length) + 1, _LANES) if length % size == 0]
     size = min(sizes, key=lambda size: (size > wanted, abs(size - wanted)), default=0)
     instead = f"groups of {size}" if size else "8 bits and one scale each"
-    context.note(f"Groups of {wanted} do not divide rows of {length} weights, so those have {instead}.")
+    fault = "divide" if length % wanted else "fill whole bytes in"
+    context.note(f"Groups of {wanted} do not {fault} rows of {length} weights, so those have {instead}.")
     return Format(bits, size % length) if size else _BY_CHANNEL
 
 

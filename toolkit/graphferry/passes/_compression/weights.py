@@ -119,18 +119,19 @@ def _use(node: Node, value: Value) -> Use | None:
 
 
 def _is_factor(rows: Value) -> bool:
-    """Whether looked-up rows multiply activations, as rotary sines and cosines do and embeddings do not."""
+    """Whether looked-up rows only multiply activations, as rotary sines and cosines do."""
     pending, seen = [rows], set[Node]()
     while pending:
-        for node in set(pending.pop().consumers) - seen:
+        if (value := pending.pop()).is_output:
+            return False
+        for node in set(value.consumers) - seen:
             seen.add(node)
-            if node.op_type == "RotaryEmbedding" or (
-                node.op == "Mul" and not any(x and x.fact.value for x in node.inputs)
-            ):
-                return True
+            is_product = node.op == "Mul" and not any(x and x.fact.value for x in node.inputs)
             if node.op in MOVEMENTS:
                 pending += node.outputs
-    return False
+            elif not is_product and node.op_type not in ("RotaryEmbedding", "Shape"):
+                return False
+    return True
 
 
 def _tied(weights: list[Weight]) -> Iterator[Weight]:
