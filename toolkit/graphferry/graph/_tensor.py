@@ -175,6 +175,12 @@ def _read_box(tensor: Tensor, source: FileRange, handle: io.FileIO, box: Box) ->
     extent, run = _boxes.extent(box), _boxes.span(box, tensor.shape)
     if len(run) == math.prod(extent):
         return _read_run(tensor, source, handle, run).reshape(extent)
+    if (per_byte := 8 // tensor.type.bits) > 1 and tensor.shape[-1] % per_byte == 0:  # Rows of whole bytes.
+        first, last = box[-1].start // per_byte, -(-box[-1].stop // per_byte)
+        packed = Tensor(ElementType.UINT8, (*tensor.shape[:-1], tensor.shape[-1] // per_byte), source)
+        data = _read_box(packed, source, handle, (*box[:-1], range(first, last))).reshape(-1)
+        skipped = box[-1].start % per_byte
+        return unpack(data, tensor.type).reshape(*extent[:-1], -1)[..., skipped : skipped + extent[-1]]
     result = np.empty(extent, tensor.type.dtype)
     width = result.itemsize
     strides = _boxes.strides(tensor.shape)

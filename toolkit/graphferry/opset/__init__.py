@@ -12,6 +12,7 @@ from graphferry.opset._facts.shapes import (
     size_of,
     unknown_shape,
 )
+from graphferry.opset._folding.piecewise import Steps
 from graphferry.opset._forms import known_elements, merge_heads, pad_then_crop, reachable_limit, split_heads
 from graphferry.opset._rule_sets import Lowerings, OpRules, OpSet
 from graphferry.opset._signatures import OPSET, standard_ops
@@ -24,6 +25,7 @@ __all__ = [
     "OpRules",
     "OpSet",
     "Operand",
+    "Steps",
     "Target",
     "broadcast",
     "infer_facts",

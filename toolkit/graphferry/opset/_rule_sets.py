@@ -75,12 +75,24 @@ class OpRules(_Collector):
         """
         return self._collect("evaluation", ops, elementwise=elementwise)
 
+    def pieces(self, *ops: str) -> Callable[[_F], _F]:
+        """`rule(box, *tensors, **attributes) -> Steps`, with which weights of any size are folded.
+
+        It is a generator that returns one box of the op's only output: a `range` for each axis. For each
+        part of an operand that it needs, it yields the tensor and a box, and is sent the elements. It may
+        decline until its first yield. Several threads may run it at once.
+        """
+        return self._collect("pieces", ops)
+
     def cost(self, *ops: str) -> Callable[[_F], _F]:
         """`rule(*values, **attributes) -> Dim`: the number of multiply-adds."""
         return self._collect("cost", ops)
 
     def layouts(self, *ops: str) -> Callable[[_F], _F]:
-        """`rule(*values, **attributes) -> Layout`: how the op reads a packed operand, or each in turn."""
+        """`rule(*values, **attributes) -> Layout`: how the op reads a packed operand, or each in turn.
+
+        If the op only unpacks a constant to that layout's shape, the layout is a fact of its output.
+        """
         return self._collect("layout", ops)
 
     def decomposes(

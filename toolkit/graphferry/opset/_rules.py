@@ -14,7 +14,7 @@ from graphferry.errors import GraphferryError, InvalidModelError, PluginError, U
 from graphferry.graph import Node
 from graphferry.opset._signatures import signature
 
-Kind: TypeAlias = Literal["facts", "evaluation", "cost", "layout", "decomposition", "lowering"]
+Kind: TypeAlias = Literal["facts", "evaluation", "pieces", "cost", "layout", "decomposition", "lowering"]
 
 
 class _Parameters(NamedTuple):

@@ -59,7 +59,7 @@ def _large_matrix(value: Value | None) -> Tensor | None:
 def untransposed(weight: Tensor, tables: list[Tensor]) -> Tensor | None:
     """The matrix of which a weight is the transpose: its operand, or one of the tables, bit for bit."""
     if isinstance(weight.storage, Computed):
-        return weight.storage.transposes()
+        return weight.storage.transposes(weight)
     return next((table for table in tables if _is_transpose(weight, table)), None)
 
 

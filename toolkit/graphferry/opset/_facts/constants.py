@@ -6,7 +6,6 @@ from graphferry.errors import InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Fact, Layout, Node, Tensor
 from graphferry.opset._folding.lazy import conform, evaluate
 from graphferry.opset._folding.piecewise import RESHAPES
-from graphferry.opset._folding.policy import DEQUANTIZERS
 from graphferry.opset._rule_sets import OpSet
 
 # Each element of their results is an element of their first operand.
@@ -18,8 +17,10 @@ def describe_constants(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact]:
     op = node.op
     if not facts or facts[0].value or not node.inputs or not (first := node.inputs[0]):
         return facts
-    if op in DEQUANTIZERS and all(value.fact.value for value in node.inputs if value):
-        return [facts[0]._replace(stored=next(iter(operand_layouts(node, ops)), None))]
+    if first.fact.value and ops.own("layout", op) and all(v.fact.value for v in node.inputs if v):
+        layout = next(iter(operand_layouts(node, ops)), None)
+        if layout and layout.shape == facts[0].shape:
+            return [facts[0]._replace(stored=layout), *facts[1:]]
     if op == "ConstantOfShape":
         value: Tensor | None = node.attributes.get("value")
         fill = value.uniform if value else 0.0

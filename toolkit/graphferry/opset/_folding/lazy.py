@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import numpy as np
 
-from graphferry.errors import GraphferryError, InvalidModelError, PluginError
+from graphferry._support.plugin_errors import blaming
+from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
 from graphferry.graph import Array, ElementType, Fact, Node, Tensor, _boxes
 from graphferry.graph._boxes import Box
 from graphferry.graph._graph import POSTPONED
@@ -20,7 +23,13 @@ from graphferry.opset._rules import Rule
 
 DEFERRED = "graphferry.Deferred"
 """The op of a postponed node with no operands, whose attribute `value` is a lazy tensor."""
+MAX_WHOLE_BYTES = 64 << 20
+"""The most that folding reads or makes with an op that cannot work piece by piece."""
 _THREADS = 2
+_REDUCING = 8  # An op that reads this many elements for each that it makes is not run again for each piece.
+_LEAST_PIECE = 1 << 16
+_STRIDED_BYTES = 16 << 20
+_FLIP_DEPTH = 6
 _RECENT = 3  # Pieces kept, so that a value which feeds both sides of an op is computed once.
 _A = TypeVar("_A")
 _B = TypeVar("_B")
@@ -56,13 +65,27 @@ def conform(array: Array, fact: Fact, rule: Rule, node: Node) -> Array:
 
 
 def is_piecewise(rule: Rule, node: Node) -> bool:
-    return rule.elementwise or node.op in PIECEWISE
+    return rule.elementwise or rule.kind == "pieces" or node.op in PIECEWISE
+
+
+def check_pieces(rule: Rule, node: Node, inputs: Sequence[Tensor | None], facts: Sequence[Fact]) -> None:
+    """Run a rule up to its first request, so that it declines now, while the node can stay."""
+    if len(facts) != 1:
+        raise Unsupported("only one output can be evaluated in pieces")
+    with _blaming(rule, node):
+        next(
+            rule.call(node, [tuple(range(min(dim, 1)) for dim in facts[0].static_shape or ()), *inputs]), None
+        )
+
+
+def _blaming(rule: Rule, node: Node) -> AbstractContextManager[None]:
+    return blaming(rule.plugin, f"the pieces of {node}") if rule.plugin else nullcontext()
 
 
 class Derived(Lazy):
     """Storage that is computed from other tensors, by steps that ask for boxes of them."""
 
-    __slots__ = ("_costly", "_inputs", "_piecewise", "_strided", "_throughout")
+    __slots__ = ("_costly", "_inputs", "_piecewise", "_strided", "_throughout", "_width")
 
     def __init__(
         self, inputs: Sequence[Tensor | None], *, piecewise: bool, strided: bool = False, costly: bool = False
@@ -72,6 +95,8 @@ class Derived(Lazy):
         self._throughout = piecewise and all(storage.is_piecewise for storage in lazy)
         self._costly = costly or any(storage.is_costly for storage in lazy)
         self._strided: bool = strided or any(isinstance(s, Derived) and s._strided for s in lazy)
+        widths = [t.type.dtype.itemsize for t in inputs if t and t.size > PIECE_ELEMENTS]
+        self._width: int = max([1, *widths, *(s._width for s in lazy if isinstance(s, Derived))])
 
     @property
     def is_piecewise(self) -> bool:
@@ -86,7 +111,8 @@ class Derived(Lazy):
 
     def pieces(self, tensor: Tensor) -> Iterator[Array]:
         # A piece of a transposed matrix visits every row of its source, so fewer pieces are cheaper.
-        boxes = _boxes.partition(_boxes.whole(tensor.shape), PIECE_ELEMENTS * (4 if self._strided else 1))
+        limit = _STRIDED_BYTES // self._width if self._strided else PIECE_ELEMENTS
+        boxes = _boxes.partition(_boxes.whole(tensor.shape), limit)
         if tensor.size <= PIECE_ELEMENTS:
             return map(tensor.read, boxes)
         if not self._throughout:
@@ -101,17 +127,30 @@ class Derived(Lazy):
 class Computed(Derived):
     """One output of a node whose operands are all tensors. It outlives the node's place in a graph."""
 
-    __slots__ = ("_index", "_node", "_rule")
+    __slots__ = ("_index", "_node", "_ratio", "_rule")
 
-    def __init__(self, rule: Rule, node: Node, inputs: Sequence[Tensor | None], index: int) -> None:
-        super().__init__(inputs, piecewise=is_piecewise(rule, node), strided=node.op == "Transpose")
+    def __init__(
+        self, rule: Rule, node: Node, inputs: Sequence[Tensor | None], index: int, fact: Fact
+    ) -> None:
+        """`fact` is that of the output. A small result of a reduction is computed whole, from pieces."""
+        size = max(math.prod(fact.static_shape or ()), 1)
+        self._ratio = sum(t.size for t in inputs if t) // size if rule.kind == "pieces" else 1
+        reduces = self._ratio >= _REDUCING and bool(fact.type and fact.type.nbytes(size) <= MAX_WHOLE_BYTES)
+        piecewise = is_piecewise(rule, node) and not reduces
+        super().__init__(inputs, piecewise=piecewise, strided=node.op == "Transpose", costly=reduces)
         self._rule, self._node, self._index = rule, node, index
 
     def relabels(self) -> Tensor | None:
         return self._inputs[0] if self._node.op in RESHAPES else None
 
-    def transposes(self) -> Tensor | None:
-        """The matrix of which this is the transpose, if it is one."""
+    def transposes(self, tensor: Tensor, depth: int = _FLIP_DEPTH) -> Tensor | None:
+        """The transpose of this matrix, if that can be read without moving any element."""
+        if self._rule.elementwise and self._strided and depth and len(tensor.shape) == 2:
+            flipped = [x and _flipped(x, depth - 1) for x in self._inputs]
+            if flipped.count(None) > self._inputs.count(None):
+                return None
+            storage = Computed(self._rule, self._node, flipped, self._index, Fact.of(tensor))
+            return Tensor(tensor.type, tensor.shape[::-1], storage)
         source = self._inputs[0]
         is_swap = self._node.op == "Transpose" and self._node.attributes.get("perm") in (None, (1, 0))
         return source if is_swap and source and len(source.shape) == 2 else None
@@ -119,6 +158,8 @@ class Computed(Derived):
     def _steps(self, tensor: Tensor, box: Box) -> Steps:
         node, rule = self._node, self._rule
         try:
+            if rule.kind == "pieces":
+                return (yield from self._by_rule(tensor, box))
             if node.op in PIECEWISE:
                 return (yield from PIECEWISE[node.op](box, node, tensor.shape, self._index, *self._inputs))
             arrays: list[Array | None] = []
@@ -136,6 +177,25 @@ class Computed(Derived):
             raise
         except (GraphferryError, IndexError) as error:
             raise InvalidModelError(f"{node} cannot be evaluated: {error}") from error
+
+    def _by_rule(self, tensor: Tensor, box: Box) -> Steps:
+        """Ask a `pieces` rule for a box, in parts for which it need not read much at once."""
+        parts, rule, node = [], self._rule, self._node
+        for part in _boxes.partition(box, max(PIECE_ELEMENTS // max(self._ratio, 1), _LEAST_PIECE)):
+            with _blaming(rule, node):
+                result = np.asarray((yield from rule.call(node, [part, *self._inputs])))
+            parts.append(conform(result, Fact(tensor.type, _boxes.extent(part)), rule, node).reshape(-1))
+        return np.concatenate(parts).reshape(_boxes.extent(box))
+
+
+def _flipped(operand: Tensor, depth: int) -> Tensor | None:
+    """An operand of an elementwise op on matrices, transposed, if that moves no element."""
+    shape, storage = (1, 1, *operand.shape)[:-3:-1], operand.storage
+    if isinstance(storage, Lazy):
+        return storage.transposes(operand, depth) if isinstance(storage, Computed) else None
+    if 1 not in shape:
+        return None
+    return Tensor(operand.type, shape, storage.reshape(shape) if isinstance(storage, np.ndarray) else storage)
 
 
 def mapped(source: Tensor, type: ElementType, function: Callable[[Array, Box], Array]) -> Tensor:

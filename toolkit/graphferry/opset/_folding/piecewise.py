@@ -15,9 +15,10 @@ from graphferry.graph import Array, Node, Tensor, _boxes
 from graphferry.graph._boxes import Box
 
 Steps: TypeAlias = Generator[tuple[Tensor, Box], Array, Array]
+"""A generator that yields each tensor and box that it needs, is sent the elements, and returns its own."""
 
 RESHAPES = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-_BAND, _BAND_ROWS, _PADDING = 1 << 17, 128, 16
+_BAND_BYTES, _BAND_ROWS, _PADDING = 1 << 19, 128, 16
 _SLACK = 1 << 16  # Elements that may be read in vain before a request is split.
 
 
@@ -35,14 +36,16 @@ def _transpose(box: Box, node: Node, shape: tuple[int, ...], index: int, x: Tens
         return (yield x, source).transpose(perm)
     # Bands of rows stay in the cache, provided that their length is not a power of two.
     result = np.empty(_boxes.extent(box), x.type.dtype)
-    rows = max(_BAND_ROWS, _BAND * len(box[-1]) // result.size)
+    rows = max(_BAND_ROWS, _BAND_BYTES * len(box[-1]) // result.nbytes)
+    bits = result.view(f"u{result.itemsize}") if result.dtype.isbuiltin == 2 else result  # Faster to copy.
     for start in range(0, len(box[-1]), rows):
         band = yield x, (*source[: perm[-1]], box[-1][start : start + rows], *source[perm[-1] + 1 :])
+        band = band.view(bits.dtype)
         if band.strides[perm[-1]] % 1024 == 0:
             padded = np.empty((*band.shape[:-1], band.shape[-1] + _PADDING), band.dtype)[..., :-_PADDING]
             padded[...] = band
             band = padded
-        result[..., start : start + rows] = band.transpose(perm)
+        bits[..., start : start + rows] = band.transpose(perm)
     return result
 
 

@@ -14,14 +14,19 @@ from graphferry.graph import Fact, Node, Tensor
 from graphferry.graph._runtime_info import DECOMPRESSION
 from graphferry.graph._tensor import Lazy
 from graphferry.opset._facts.shapes import MAX_ELEMENTS
-from graphferry.opset._folding.lazy import Computed, conform, evaluate, is_piecewise
+from graphferry.opset._folding.lazy import (
+    MAX_WHOLE_BYTES,
+    Computed,
+    check_pieces,
+    conform,
+    evaluate,
+    is_piecewise,
+)
 from graphferry.opset._rule_sets import OpSet
 from graphferry.opset._rules import Rule
 
 SMALL = 1024
 """The most elements that are evaluated at once."""
-MAX_WHOLE_BYTES = 64 << 20
-"""The most that folding reads or makes with an op that cannot work piece by piece."""
 _MAX_EMPTY_SPAN = 1 << 48  # NumPy refuses even an empty array whose other dims overflow.
 _GROWTH = 1.5
 DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
@@ -29,7 +34,7 @@ DEQUANTIZERS = frozenset({"DequantizeLinear", "DequantizePacked"})
 
 def fold_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact] | None:
     """The facts of a node whose operands are all known, with their values; None to leave it alone."""
-    rules = ops.own("evaluation", node.op)
+    rules = ops.own("evaluation", node.op) + ops.own("pieces", node.op)
     if not rules or DECOMPRESSION in node.rt_info or node.op in DEQUANTIZERS:
         return None
     inputs = [value and value.fact.value for value in node.inputs]
@@ -38,18 +43,20 @@ def fold_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact] | None:
     shapes = [fact.static_shape for fact in facts]
     made = sum(math.prod(shape) for shape in shapes if shape is not None)
     try:
-        if reads_little and made <= SMALL:
+        if reads_little and made <= SMALL and rules[0].kind == "evaluation":
             return _now(rules[0], node, inputs, facts)
         if None in shapes or not all(fact.type for fact in facts):
             return None
-        lazy = _later(rules[0], node, inputs, facts)
+        lazy = _later(rule := _for_large(rules), node, inputs, facts)
     except Unsupported:
         return None
     read, written = sum(t.nbytes for t in set(tensors)), sum(t.nbytes for t in lazy)
     if made > SMALL and (written > _GROWTH * read or (not read and made > sum(t.size for t in tensors))):
         return None
-    if max(read, written) > MAX_WHOLE_BYTES and not is_piecewise(rules[0], node):
+    if max(read, written) > MAX_WHOLE_BYTES and not is_piecewise(rule, node):
         return None
+    if reads_little and made <= SMALL:
+        return [Fact.of(Tensor.of(tensor.numpy())) for tensor in lazy]
     return [Fact.of(tensor) for tensor in lazy]
 
 
@@ -68,16 +75,22 @@ def empty_values(facts: list[Fact]) -> list[Fact] | None:
 
 def postpone_values(node: Node, inputs: list[Tensor | None], ops: OpSet) -> list[Tensor]:
     """The lazy outputs of a node, whatever their size."""
-    rules = ops.find("evaluation", node.op)
+    rules = ops.find("evaluation", node.op) + ops.own("pieces", node.op)
     facts = [value.fact for value in node.outputs]
     if not rules or node.subgraphs or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
         raise Unsupported(f"{node} cannot be evaluated")
     try:
         if all(fact.type and fact.static_shape is not None for fact in facts):
-            return _later(rules[0], node, inputs, facts)
+            return _later(_for_large(rules), node, inputs, facts)
+        if rules[0].kind == "pieces":
+            raise Unsupported("the shape of its result is not known")
         return [fact.value for fact in _now(rules[0], node, inputs, facts) if fact.value]
     except (Unsupported, InvalidModelError) as error:
         raise Unsupported(f"{node} cannot be evaluated: {error}") from error
+
+
+def _for_large(rules: tuple[Rule, ...]) -> Rule:
+    return next((rule for rule in rules if rule.kind == "pieces"), rules[0])
 
 
 def _now(rule: Rule, node: Node, inputs: list[Tensor | None], facts: list[Fact]) -> list[Fact]:
@@ -91,8 +104,10 @@ def _later(rule: Rule, node: Node, inputs: list[Tensor | None], facts: list[Fact
     rule.keywords(node)
     if rule.elementwise:  # A rule that declines these types must say so now, while the node can stay.
         evaluate(rule, node, [tensor and np.empty(0, tensor.type.dtype) for tensor in inputs])
+    elif rule.kind == "pieces":
+        check_pieces(rule, node, inputs, facts)
     return [
-        Tensor(fact.type, fact.static_shape or (), Computed(rule, node, inputs, index))
+        Tensor(fact.type, fact.static_shape or (), Computed(rule, node, inputs, index, fact))
         for index, fact in enumerate(facts)
         if fact.type
     ]

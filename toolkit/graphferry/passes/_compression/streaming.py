@@ -16,8 +16,7 @@ from graphferry.errors import Misjudged
 from graphferry.graph import Array, ElementType, Tensor, _boxes
 from graphferry.graph._boxes import Box
 from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
-from graphferry.opset._folding.lazy import map_ahead
-from graphferry.opset._folding.policy import MAX_WHOLE_BYTES
+from graphferry.opset._folding.lazy import MAX_WHOLE_BYTES, map_ahead
 from graphferry.passes._compression import rounding
 from graphferry.passes._compression.rounding import Grid
 
