@@ -37,6 +37,8 @@ from graphferry_onnx._read.limits import Expansion, check_nesting
 from graphferry_onnx._read.ordering import in_order
 from graphferry_onnx._read.tensors import Weights, fact_of
 
+STATED_SHAPE = "stated_shape"
+"""The key under which an output of another domain's op keeps the shape that the file states for it."""
 _NEWEST = {"": OPSET, "ai.onnx.ml": 5}
 _COUNTS_OUTPUTS = ("If", "Loop", "Scan", "SequenceMap", "Split")  # Even those that have no name.
 _CONSTANT_TYPES = {"float": ElementType.FLOAT, "int": ElementType.INT64, "string": ElementType.STRING}
@@ -214,6 +216,7 @@ class _Translator:
                 if domain and output in declared:  # Only the type and rank: stored sizes are often stale.
                     info = declared[output]
                     value.fact = fact_of(replace(info, shape=info.shape and [None] * len(info.shape)))
+                    value.rt_info[STATED_SHAPE] = tuple(info.shape or ())
 
     def _callee(self, operation: OperationDecoder) -> Function | None:
         return self._functions.get((_domain(operation.domain), operation.op_type, operation.overload))
