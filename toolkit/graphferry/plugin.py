@@ -89,6 +89,8 @@ class Backend:
     """The backend whose lowerings and passes it uses. By default it has its own."""
     target: Callable[[Builder, str, Mapping[str, Any]], Target] = Target
     """Makes what its lowerings are given, from a builder, the dialect and the options."""
+    main_file: str = ""
+    """If given, the destination is a folder, and `export.path` is the file of this name in it."""
     aliases: Sequence[str] = ()
     """Other names, in lower case, that people call it by. Its suffixes count as such already."""
 

@@ -96,7 +96,8 @@ class Inspection:
 def inspect_model(model: Model, registry: Registry) -> Inspection:
     """Describe a model whose facts are inferred. It is consumed."""
     graph, ops = model.graph, registry.ops()
-    refusals = {backend.name: _refusals(model.copy(), backend, registry) for backend in registry.backends}
+    backends = [backend for backend in registry.backends if "decoder" not in backend.wants]
+    refusals = {backend.name: _refusals(model.copy(), backend, registry) for backend in backends}
     _drop_dead_branches(graph)
     prune(graph)
     weights = _weights(graph, ops)

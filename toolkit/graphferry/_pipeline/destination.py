@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from graphferry._plugins.registry import Registry
+from graphferry.errors import UsageError
 from graphferry.plugin import Backend
 
 
@@ -15,6 +16,12 @@ def choose_destination(
     A new path is a folder if it ends in a separator, or if neither a suffix nor `to` names a format.
     """
     path = Path(destination)
+    if to and (backend := registry.backend(to, "")).main_file:
+        if path.name == backend.main_file:
+            return backend, path
+        if os.path.isfile(path) or path.suffix.lower() == Path(backend.main_file).suffix:  # noqa: PTH113
+            raise UsageError(f"the format {to} is a folder, so its destination cannot be the file {path}")
+        return backend, path / backend.main_file
     if not (is_folder(destination) or not (path.suffix or to)):
         return registry.backend(to, path.suffix), path
     backend = registry.backend(to, ".xml")

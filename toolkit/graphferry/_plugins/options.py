@@ -39,7 +39,8 @@ def _parse(option: Option, value: Any) -> object:
         return value
     try:
         if kind is str:
-            return os.fspath(value)
+            is_switch = type(value) is bool and option.default in _BOOLEANS  # One that may also take text.
+            return str(value).lower() if is_switch else os.fspath(value)
         return _BOOLEANS[str(value).lower()] if kind is bool else kind(str(value))
     except (KeyError, TypeError, ValueError):
         raise UsageError(

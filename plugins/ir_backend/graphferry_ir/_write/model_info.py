@@ -13,7 +13,7 @@ _ULTRALYTICS_TYPES = {"detect": "YOLOv8", "classify": "Classification"}
 _MAX_NAMES = 1 << 20  # Characters of Ultralytics' table of names that are parsed.
 
 
-def model_info(model: Model) -> etree._Element:
+def model_info(model: Model, runtime_options: Mapping[str, str]) -> etree._Element:
     """The model's <rt_info>: its metadata where ovc puts it, the names of its dims, and `model_info`."""
     dims = {
         value.name: ",".join(dim.name or "?" if isinstance(dim, Expr) else str(dim) for dim in value.shape)
@@ -25,6 +25,7 @@ def model_info(model: Model) -> etree._Element:
     for group, entries in (
         ("framework", others),
         ("input_dims", dims),
+        ("runtime_options", runtime_options),
         ("model_info", _model_api_entries(model)),
     ):
         parent = etree.SubElement(info, group) if entries else info

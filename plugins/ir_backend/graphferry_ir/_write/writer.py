@@ -23,7 +23,7 @@ _EDGE = b'<edge from-layer="%d" from-port="%d" to-layer="%d" to-port="%d"/>\n'
 _HALVES = (ElementType.FLOAT16, ElementType.BFLOAT16)
 
 
-def write(model: Model, export: Export) -> None:
+def write(model: Model, export: Export, runtime_options: Mapping[str, str] = {}) -> None:
     if export.path.suffix.lower() == ".bin":
         raise OutputError(f"{export.path} is the name that the weights would take; end the output in .xml")
     graph, document = model.graph, export.open(export.path)
@@ -39,7 +39,7 @@ def write(model: Model, export: Export) -> None:
             _Writer(xml, document, weights, interface_names(graph, export), input_layouts(model)).graph(
                 graph, is_main=True
             )
-            xml.write(model_info(model))
+            xml.write(model_info(model, runtime_options))
 
 
 def _widens_weights(convert: Node) -> bool:

@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Graph, Node, Value
+from graphferry.graph._runtime_info import Mark
 from graphferry.opset import Builder, OpRules, known_dim, merge_heads, size_of, split_heads
 from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._standard._heads import repeat_heads
@@ -18,6 +20,20 @@ DOT_PRODUCT = "graphferry.DotProductAttention"
 It is softmax(scale * Q @ K.T + bias) @ V, over operands of rank 4 with equal numbers of heads. With
 `causal` there is no bias, and there are as many queries as keys.
 """
+_WHOLE_MASK, _UNGUARDED = "whole_mask", "unguarded_rows"
+
+
+def masked_attention(
+    op: Builder, operands: Sequence[Value], bias: Value | None, scale: float, softcap: float, *, guarded: bool
+) -> Value:
+    """An Attention whose mask is known to cover all keys, which spares its decomposition some work.
+
+    Unless it is `guarded`, a row that sees no key need not give zeros.
+    """
+    y = op.Attention(*operands, bias, scale=scale, softcap=softcap or None)
+    if y.node:
+        y.node.rt_info |= dict.fromkeys([_WHOLE_MASK] if guarded else [_WHOLE_MASK, _UNGUARDED], Mark())
+    return y
 
 
 def _by_head(x: Value, heads: int | None) -> tuple[Dim, ...]:
@@ -100,7 +116,7 @@ def attention(
     bias = None if triangular else _bias(op, q, k, mask, _visible(op, q, k, past_key, lengths, left, right))
 
     def zero_if_all_hidden(rows: Value) -> Value:
-        if not may_hide_all:
+        if not may_hide_all or _UNGUARDED in op.node.rt_info:
             return rows
         seen = op.cast(op.Greater(bias, -math.inf), ElementType.FLOAT)
         return op.Where(op.Greater(op.ReduceMax(seen, [-1]), 0), rows, 0)
@@ -116,6 +132,24 @@ def attention(
         weights = zero_if_all_hidden(op.cast(weights, q.type))
         y, stage = op.MatMul(weights, v), [capped, capped, biased, weights][qk_matmul_output_mode]
     return [merge_heads(op, y) if merged else y, *present, stage]
+
+
+def with_plain_operands(op: Builder) -> list[Value | None]:
+    """Rebuild the Attention that is being replaced so that it has operands of rank 4, a bias and no more."""
+    q, k, v, mask, past_key, past_value, lengths = (*op.node.inputs, None, None, None, None)[:7]
+    given = op.node.attributes.get
+    if not q or not k or not v or op.wants(3) or (past_key is None) != (past_value is None):
+        raise Unsupported("its scores are used")
+    merged, groups = q.rank == 3, given("kv_num_heads")
+    if merged:
+        q, k, v = (split_heads(op, x, n) for x, n in [(q, given("q_num_heads")), (k, groups), (v, groups)])
+    if past_key and past_value:
+        k, v = op.Concat(past_key, k, axis=2), op.Concat(past_value, v, axis=2)
+    right = 0 if given("is_causal") else given("right_window_size", -1)
+    bias = _bias(op, q, k, mask, _visible(op, q, k, past_key, lengths, given("left_window_size", -1), right))
+    q, scale = _scaled(op, q, given("scale"))
+    y = masked_attention(op, [q, k, op.cast(v, q.type)], bias, scale, given("softcap", 0.0), guarded=True)
+    return [merge_heads(op, y) if merged else y, k, v]
 
 
 def _grouped_product(
@@ -187,7 +221,7 @@ def _bias(op: Builder, q: Value, k: Value, mask: Value | None, visible: Value | 
     bias = zero = op.constant(0, q.type)
     if mask:
         bias = op.Where(mask, zero, -math.inf) if mask.type is ElementType.BOOL else op.cast(mask, q.type)
-        if mask.rank and mask.shape[-1] != k.shape[2]:
+        if mask.rank and mask.shape[-1] != k.shape[2] and _WHOLE_MASK not in op.node.rt_info:
             missing = op.Sub(op.dim(k, 2), op.dim(mask, -1))
             bias = op.Pad(bias, [0, missing], -math.inf, [-1])
     elif not visible:
@@ -210,6 +244,28 @@ def dot_product(
         bias = _bias(op, q, k, None, _visible(op, q, k, None, None, -1, 0))
     scores = _scores(op, q, k, scale)
     return op.MatMul(op.Softmax(op.Add(scores, bias) if bias else scores), v)
+
+
+DECODER_MASK = "graphferry.DecoderMask"
+"""The bias of a decoder's attention, for backends whose runtimes must recognise its window or slopes.
+
+It hides a key unless `visible` is true and, with a `window`, the key is one of that many that end at the
+query. `keys` and `queries` are their places. With `slopes`, each head adds slope * place, which is ALiBi.
+"""
+HIDDEN = -65504.0
+"""The bias of a hidden key. It is finite in every precision in which a device may compute."""
+
+
+@rules.decomposes(DECODER_MASK)
+def decoder_mask(
+    op: Builder, visible: Value, keys: Value, queries: Value, *, window: int, slopes: tuple[float, ...]
+) -> Value:
+    if window:
+        visible = op.And(visible, op.Greater(keys, op.Sub(queries, window)))
+    if not slopes:
+        return op.Where(visible, op.constant(0.0), HIDDEN)
+    by_head = op.Reshape(op.constant(slopes), [-1, 1, 1])
+    return op.Where(visible, op.Mul(op.cast(keys, ElementType.FLOAT), by_head), HIDDEN)
 
 
 @rules.decomposes("ai.onnx.preview.FlexAttention", at_once=True)
