@@ -31,6 +31,8 @@ _IDLE = {"": ("group_size", "keep_int8", "keep_float"), "fp16": ("group_size", "
 _OPEN_RANKS = Option(
     "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
 )
+_STATEFUL = Option("stateful", "false", "true makes state of caches; or name pairs, as in INPUT=OUTPUT.")
+_FUSE = Option("fuse_attention", True, "Replace attention that is spelled out by one op.")
 
 
 def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
@@ -47,7 +49,12 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         Pass(ENTRIES["source"], "source", lambda model, _: separate_symbols(model.graph)),
         *of_plugins("source"),
         Pass(ENTRIES["simplified"], "simplified", lambda model, c: simplify(model.graph, c.ops, c.count)),
+        *if_wanted(Pass("decoder", "simplified", _make_decoder, options=[_STATEFUL])),
+        *if_wanted(Pass("states", "simplified", _make_stateful, options=[_STATEFUL], when=_is_stateful)),
+        *[Pass("expose-states", "simplified", _expose_states)]
+        * {"decoder", "states"}.isdisjoint(backend.wants),
         *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
+        *if_wanted(Pass("fuse-attention", "simplified", _fuse_attention, options=[_FUSE])),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
         *of_plugins("simplified"),
         Pass("compress-integers", "simplified", _quantize, options=_COMPRESSION, when=_wants_integers),
@@ -57,6 +64,39 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         Pass("compress-fp16", "lowered", _compress, when=lambda o: o["weights"] == "fp16"),
         *of_plugins("lowered"),
     ]
+
+
+def _is_stateful(options: Mapping[str, object]) -> bool:
+    return options["stateful"] != _STATEFUL.default
+
+
+def _make_stateful(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._states import make_stateful
+
+    return make_stateful(model, context)
+
+
+def _make_decoder(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._states import make_decoder
+
+    return make_decoder(model, context)
+
+
+def _expose_states(model: Model, context: PassContext) -> bool:
+    if not model.states:
+        return False
+    from graphferry.passes._states import expose_states
+
+    return expose_states(model, context)
+
+
+def _fuse_attention(model: Model, context: PassContext) -> bool:
+    if context.options["fuse_attention"] and any(node.op_type == "Softmax" for node in model.graph.walk()):
+        from graphferry.passes._fusion.attention import fuse_attention
+
+        if fuse_attention(model, context):
+            prune(model.graph)
+    return False  # The new nodes have their facts, and lowering folds them.
 
 
 def _wants_integers(options: Mapping[str, Any]) -> bool:

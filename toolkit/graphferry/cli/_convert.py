@@ -1,9 +1,11 @@
 """graphferry convert"""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -16,6 +18,7 @@ from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
 
 _WARNINGS_SHOWN, _WORST_SHOWN = 10, 3
+_PAIR = re.compile(r"[^-].*=")
 # Each of these flags is short for -O NAME=VALUE.
 _OPTION_FLAGS = {
     "chip": ("910B|310P|310B", "Write an .air file in this Ascend chip's own forms, such as int8."),
@@ -30,13 +33,27 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command("convert")
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let --stateful stand alone, without taking a path that follows it for its pairs."""
+        alone = [word == "--stateful" and not _PAIR.match(after) for word, after in pairwise([*args, ""])]
+        words = ["--stateful=true" if is_alone else word for word, is_alone in zip(args, alone, strict=True)]
+        return super().parse_args(ctx, words)
+
+
+@click.command("convert", cls=_Command)
 @click.argument("source", type=click.Path(path_type=Path, readable=False))
 @click.argument("destination", required=False, type=click.Path(readable=False))
 @click.option("--to", metavar="NAME", help="The format to write, if the suffix does not say.")
 @click.option("--weights", metavar="int8|int4|fp16", help="Store weights in fewer bits where that is safe.")
 @click.option("--group-size", type=int, metavar="N", help="How many weights share a scale; 64 at int4.")
 @click.option("--fp16", is_flag=True, help="Short for --weights fp16.")
+@click.option(
+    "--stateful",
+    metavar="[INPUT=OUTPUT,...]",
+    multiple=True,
+    help="Keep a decoder's caches, or the named pairs, inside the model from run to run.",
+)
 @click.option("--verify", is_flag=True, help="Then run both models, as the verify command does.")
 @with_precision
 @click.option(
@@ -64,6 +81,7 @@ def command(
     weights: str | None,
     group_size: int | None,
     fp16: bool,
+    stateful: tuple[str, ...],
     verify: bool,
     precision: str | None,
     options: tuple[str, ...],
@@ -89,6 +107,7 @@ def command(
         name: value if found else "true" for name, found, value in (o.partition("=") for o in options)
     }
     settings |= {name: value for name, value in flags.items() if value is not None}
+    settings |= {"stateful": ",".join(stateful)} if stateful else {}
     dumps = dict.fromkeys(dump_after, lambda graph: click.echo(printable(str(graph))))
     with _progress_bar() as progress:
         report = toolkit.convert(
