@@ -57,7 +57,7 @@ def test_a_slice_that_would_overwrite_a_shared_const_is_not_read(tmp_path):
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_positions_past_2048_survive_float16(tmp_path, mode):
-    x = (np.arange(3000, dtype=np.float32) % 7).reshape(1, 1, -1)
+    x = (np.arange(3001, dtype=np.float32) % 7).reshape(1, 1, -1)
     model, feed = one_node("Resize", x, None, floats([1, 1, 2]), constant=[2], free=[2], mode=mode)
     graph = through_air(model, feed, tmp_path)
     assert_same(run_in_float16(graph, tmp_path, feed), run_onnx(model, feed), atol=0.01)

@@ -202,6 +202,16 @@ def test_weights_that_the_chip_cannot_keep_compressed_are_reported(tmp_path, cas
     assert "BatchMatMulV2" in types_in(through_air(*case, tmp_path, options={"chip": chip}, atol=1e-4))
 
 
+@pytest.mark.parametrize("zero", [None, codes(u8, 0, 256, 6)])
+def test_onnxruntimes_blocks_stay_compressed(tmp_path, zero):
+    operands = noise(1, 3, 60), codes(u8, 0, 256, 6, 2, 16), scales(12), zero
+    sizes = {"K": 60, "N": 6, "block_size": 32}
+    model, feed = one_node("com.microsoft.MatMulNBits", *operands, constant=[1, 2, 3], **sizes)
+    graph = through_air(model, feed, tmp_path, options={"chip": "910B"}, atol=2e-3)
+    (product,) = (op for op in graph if op.type == "WeightQuantBatchMatmulV2")
+    assert str(get_weights(product)[0]) == "int4[6, 64]"
+
+
 @pytest.mark.parametrize(("weights", "chip"), [("int8", "310P"), ("int8", "910B"), ("int4", "910B")])
 def test_weights_that_are_compressed_on_the_way_stay_so(tmp_path, weights, chip):
     model, feed = one_node("MatMul", noise(1, 3, 256), noise(256, 128) / 16, constant=[1], free=[1])

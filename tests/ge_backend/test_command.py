@@ -34,6 +34,11 @@ def command_for(shapes, path, chip="", **shaping):
             {"t": "1..512"},
             "--input_shape=x:-1,-1 --input_format=ND --dynamic_dims=1,1;8,512",
         ),
+        (
+            {"x": ["n"], "h": [2, "n"]},
+            {},
+            "--input_shape=x:-1;h:2,-1 --input_format=ND --dynamic_dims=1,1;8,8",
+        ),
         ({"a;b": ["n"]}, {}, ""),
     ],
 )

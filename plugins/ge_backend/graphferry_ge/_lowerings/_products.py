@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Array, ElementType, Fact, Value
+from graphferry.graph import Array, ElementType, Fact, Tensor, Value
 from graphferry.opset import Builder, known_dim, size_of
 from graphferry_ge._format import QUANTIZED, STAYS_FLOAT
 from graphferry_ge._lowerings._target import Ge
@@ -102,7 +102,7 @@ def _int8_operands(ge: Ge, x: Value, w: Value, *, channel_axis: int) -> tuple[Ac
         raise Unsupported(
             "int8 needs weights of at most 8 bits, with one scale or one for each output channel"
         )
-    if np.any(_array(weights.zero_point) != _middle(weights.codes.type)):
+    if np.any(weights.zero_point.numpy().astype(float) != _middle(weights.codes.type)):
         raise Unsupported("int8 needs symmetric weights, and these have zero points")
     return activation, weights
 
@@ -118,7 +118,7 @@ def _dequantized(
     """`product(int32 bias)` as floats. ATC itself corrects the bias for the activation's zero point."""
     op, type = ge.op, ge.node.outputs[0].type
     channels = ge.node.outputs[0].shape[-len(bias_shape)]
-    scales = np.float32(activation.scale) * _array(weights.scale).astype(np.float32).reshape(-1)
+    scales = np.float32(activation.scale) * weights.scale.numpy().astype(np.float32).reshape(-1)
     steps = _bias_steps(bias, scales) if bias and size_of(bias.shape) == channels else None
     sums = product(None if steps is None else op.constant(steps))
     packed = op.constant(scales.view(np.uint32).astype(np.uint64))
@@ -131,11 +131,11 @@ def _bias_steps(bias: Value, scales: Array) -> Array | None:
     """A constant bias in the units of the sums, if it fits int32 with room left for them."""
     if isinstance(note := bias.rt_info.get(QUANTIZED), Weights) and not note.block_size:
         codes, zero, step = (
-            _array(x).astype(float).ravel() for x in (note.codes, note.zero_point, note.scale)
+            x.numpy().astype(float).ravel() for x in (note.codes, note.zero_point, note.scale)
         )
         values = (codes - zero) * step
     elif bias.fact.value:
-        values = _array(bias).astype(float).ravel()
+        values = bias.fact.value.numpy().astype(float).ravel()
     else:
         return None
     with np.errstate(all="ignore"):
@@ -156,22 +156,20 @@ def _weight_only_matmul(ge: Ge, x: Value, w: Value, bias: Value | None, transpos
     is_nibbles = weights.codes.type.bits <= 4 and ge.chip == "910B" and not known_dim(w, 1) % 2
     codes = _signed(op, weights.codes, _T.INT4 if is_nibbles else _T.INT8)
 
+    grid = weights.scale.shape if group else (columns,)
+
     def parameter(value: Value) -> Value:
         """One for each group or column."""
-        if not group:
-            value = op.Expand(op.Reshape(value, [-1]), [columns])
-        return op.postpone(op.cast(value, half))
+        return op.postpone(op.cast(op.Expand(value if group else op.Reshape(value, [-1]), grid), half))
 
     offset, middle = None, _middle(weights.codes.type)
-    if weights.zero_point and weights.zero_point.fact.uniform != middle:
-        offset = parameter(op.Sub(middle, op.cast(weights.zero_point, _T.FLOAT)))
-    elif middle and not weights.zero_point:
-        offset = parameter(op.Expand(op.constant(float(middle)), op.Shape(weights.scale)))
+    if weights.zero_point.uniform != middle:
+        offset = parameter(op.Sub(middle, op.cast(op.constant(weights.zero_point), _T.FLOAT)))
     rows = op.cast(_rows(op, x, depth), half)
     y = ge.WeightQuantBatchMatmulV2(
         rows,
         op.Transpose(codes, perm=(1, 0)) if turns else codes,
-        parameter(weights.scale),
+        parameter(op.constant(weights.scale)),
         offset,
         transpose_weight=transposed or turns,
         antiquant_group_size=group,
@@ -203,13 +201,9 @@ def _middle(type: ElementType) -> int:
     return 1 << (type.bits - 1) if type.is_unsigned else 0
 
 
-def _signed(op: Builder, codes: Value, type: ElementType = _T.INT8) -> Value:
+def _signed(op: Builder, stored: Tensor, type: ElementType = _T.INT8) -> Value:
     """Stored codes as a signed type, worked out in pieces when they are written."""
-    if middle := _middle(codes.type):
+    codes = op.constant(stored)
+    if middle := _middle(stored.type):
         codes = op.Sub(op.cast(codes, _T.INT16), middle)
     return op.postpone(op.cast(codes, type))
-
-
-def _array(constant: Value | None) -> Array:
-    array = constant and constant.array()
-    return np.zeros(()) if array is None else array

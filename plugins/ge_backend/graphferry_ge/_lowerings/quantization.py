@@ -5,11 +5,12 @@ that come later read these notes, and what they bypass is pruned.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Graph, Value
+from graphferry.graph import ElementType, Fact, Graph, Tensor, Value
 from graphferry.opset import normal_axis
+from graphferry.rewrite import Pattern
 from graphferry_ge._format import QUANTIZED
 from graphferry_ge._lowerings._target import Ge, GeLowerings
 from graphferry_ge.opdesc._descs import TYPE_CODES
@@ -37,9 +38,9 @@ class Activation(NamedTuple):
 class Weights(NamedTuple):
     """Stored integers, with the constants that dequantize them."""
 
-    codes: Value
-    scale: Value
-    zero_point: Value | None
+    codes: Tensor
+    scale: Tensor
+    zero_point: Tensor
     axis: int | None
     """The axis along which the scales run, or None if there is only one."""
     block_size: int
@@ -95,18 +96,44 @@ def dequantize(
     y = ge.node.outputs[0]
     if not ge.chip or not x.type.is_integer:
         raise Unsupported("")
-    if all(operand.fact.value for operand in (x, scale, zero_point) if operand):
-        along = None if scale.fact.value and scale.fact.value.size == 1 else normal_axis(axis, x.rank)
-        y.rt_info[QUANTIZED] = Weights(x, scale, zero_point, along, 0 if along is None else block_size)
+    zero = zero_point.fact.value if zero_point else Tensor.of(0, x.type)
+    if (codes := x.fact.value) and (steps := scale.fact.value) and zero:
+        along = None if steps.size == 1 else normal_axis(axis, x.rank)
+        y.rt_info[QUANTIZED] = Weights(codes, steps, zero, along, 0 if along is None else block_size)
     elif y.type in (_T.FLOAT, _T.FLOAT16) and (grid := _grid(x.type, scale, zero_point)):
         made = x.rt_info.get(_CODES_OF)
         note = made if isinstance(made, Activation) and made[1:] == grid else Activation(None, *grid)
         y.rt_info[QUANTIZED] = note
         if note.source and is_fixed(y.graph, y):
-            codes = note.quantize(ge, note.source)
+            int8 = note.quantize(ge, note.source)
             return [
                 ge.AscendAntiQuant(
-                    codes, scale=note.scale, offset=float(-note.offset), dtype=TYPE_CODES[y.type]
+                    int8, scale=note.scale, offset=float(-note.offset), dtype=TYPE_CODES[y.type]
                 )
             ]
     return ge.decomposed()
+
+
+@Pattern
+def _blocked_product(p: Any, w: Any, codes: Any, zero: Any, scale: Any, x: Any) -> Any:
+    def widened(stored: Any) -> Any:
+        return p.either(p.Cast(stored, ...), stored)
+
+    weights = p.Mul(p.Sub(widened(codes), widened(zero)), widened(scale))
+    return p.Gemm(x, p.bind(w, p.Reshape(weights, ...)), ..., transB=1)
+
+
+@lowers("com.microsoft.MatMulNBits")
+def blocked_product(ge: Ge, *operands: Value | None, **attributes: Any) -> Sequence[Value | None]:
+    """Its decomposition spells the dequantization out, over [columns, blocks, block size]."""
+    if not ge.chip:
+        raise Unsupported("")
+    (y,) = ge.decomposed()
+    if y and (match := _blocked_product.match(y)):
+        w, codes, zero, scale = (match.bindings[name] for name in ("w", "codes", "zero", "scale"))
+        grid = codes.shape[:2]
+        parts = (codes, w.shape), (scale, grid), (zero, grid if zero.rank else ())
+        stored = [tensor for x, shape in parts if (tensor := ge.op.Reshape(x, shape).fact.value)]
+        if len(stored) == len(parts) and codes.rank == 3:
+            w.rt_info[QUANTIZED] = Weights(stored[0], stored[1], stored[2], 1, codes.shape[2])
+    return [y]

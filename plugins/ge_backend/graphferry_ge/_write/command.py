@@ -67,11 +67,12 @@ def _shape_flags(inputs: dict[str, Shape | None], chip: str) -> tuple[dict[str, 
     )
     if not free:
         return {"input_shape": listed} if 0 < len(shapes) <= _INPUTS_LISTED else {}, ""
-    gears = [_gears(*place) for place in free]
+    by_name: dict[object, list[int]] = {}  # Axes of one name are taken to have one size.
+    gears = [by_name.setdefault(dim.name or dim, _gears(axis, dim, rank)) for axis, dim, rank in free]
     if all(len(sizes) == 1 for sizes in gears):
         return {}, "Its free dims allow only one size that is not empty: fix them with --dim."
     ends = ";".join(",".join(str(sizes[end]) for sizes in gears) for end in (0, -1))
-    if len({str(dim) for _, dim, _ in free}) == 1 and not any(axis for axis, _, _ in free):
+    if len(by_name) == 1 and not any(axis for axis, _, _ in free):
         flags = {"dynamic_batch_size": ",".join(map(str, gears[0]))}
     elif [(axis, rank) for axis, _, rank in free] == [(2, 4), (3, 4)] and len(shapes) == 1:
         flags = {"dynamic_image_size": ends}
