@@ -64,7 +64,8 @@ def test_positions_past_2048_survive_float16(tmp_path, mode):
     graph = exported(model, tmp_path)
     for op in graph:
         op.attributes.pop("_keep_dtype", None)
-    assert np.abs(run_in_float16(graph, tmp_path, feed)[0] - run_onnx(model, feed)[0]).max() > 0.2
+    (unmarked,), (right,) = run_in_float16(graph, tmp_path, feed), run_onnx(model, feed)
+    assert np.abs(unmarked[..., :6000] - right[..., :6000]).max() > 0.2
 
 
 @pytest.mark.parametrize(

@@ -96,5 +96,9 @@ def attention(
     bias = shift and op.cast(shift, _FLOAT)
     if hidden:
         hidden = op.Unsqueeze(hidden, [1]) if hidden.rank == 3 else hidden
+        hidden = op.Unsqueeze(hidden, [0, 1]) if hidden.rank == 2 else hidden
         bias = op.Where(op.cast(hidden, ElementType.BOOL), -np.inf, bias or op.constant(0.0))
-    return op.cast(op.Attention(*(op.cast(x, _FLOAT) for x in (q, k, v)), bias, scale=scale_value), q.type)
+    operands = *(op.cast(x, _FLOAT) for x in (q, k, v)), bias
+    if q.shape[1] != k.shape[1]:
+        return op.cast(op.Attention(*operands, scale=scale_value), q.type)
+    return op.cast(op.call("graphferry.DotProductAttention", *operands, scale=scale_value, causal=0), q.type)
