@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -21,6 +23,7 @@ from graphferry.errors import InvalidModelError, OutputError
 from support import TOOLKIT, make_model, noise, parse, run_ir
 
 EARLIER = {"m.xml": b"earlier graph", "m.bin": b"earlier weights", "m.air": b"earlier model"}
+_USUAL_SIGNALS = "signal.signal(2, signal.default_int_handler); signal.signal(1, signal.SIG_DFL)"
 both_formats = pytest.mark.parametrize("name", ["m.xml", "m.air"])
 
 
@@ -97,15 +100,20 @@ def test_a_disk_that_takes_no_more(name, source, out):
     assert contents(out) == EARLIER
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_while_writing(number, source, out):
     stop = f"export.OutputFile.write_constant = lambda *_: signal.raise_signal({int(number)})"
-    result = run_command(source, out / "m.xml", f"signal.signal(2, signal.default_int_handler)\n{stop}")
+    result = run_command(source, out / "m.xml", f"{_USUAL_SIGNALS}\n{stop}")
     assert result.returncode != 0
     assert "Traceback" not in result.stderr
     left = contents(out)
     assert {name: left.pop(name) for name in EARLIER} == EARLIER
     assert [Path(name).suffix for name in left] == [".part"] * (2 if number == signal.SIGKILL else 0)
+
+
+def test_nohup_is_obeyed(source, out):
+    hang_up = "export.OutputFile.tell = lambda self: signal.raise_signal(signal.SIGHUP) or self._size"
+    assert run_command(source, out / "m.xml", f"signal.signal(1, signal.SIG_IGN)\n{hang_up}").returncode == 0
 
 
 def before_rename(monkeypatch, number, action):
@@ -179,6 +187,102 @@ def test_a_destination_that_cannot_be_a_file(source, tmp_path):
         with pytest.raises(OutputError, match=cause):
             TOOLKIT.convert(source, tmp_path / name)
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("destination", "side", "options"),
+    [("m.xml", "m.bin", {}), ("m.air", "air_weight/m/Const_0_file", {"external_weights": True})],
+)
+def test_a_side_file_is_replaced_only_with_its_owner(destination, side, options, source, tmp_path):
+    main, side = tmp_path / destination, tmp_path / side
+    side.parent.mkdir(parents=True, exist_ok=True)
+    side.write_bytes(b"precious")
+    with pytest.raises(OutputError, match=f"no earlier {destination} that owns it; choose another name"):
+        TOOLKIT.convert(source, main, options=options)
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == {source, side}
+    assert side.read_bytes() == b"precious"
+    main.write_bytes(b"earlier graph")
+    TOOLKIT.convert(source, main, options=options)
+    assert side.read_bytes() != b"precious"
+    main.unlink()
+    assert main in TOOLKIT.convert(source, main, options=options).files  # The same bytes lose nothing.
+
+
+def test_a_checkpoint_is_no_side_file(source, out):
+    (out / "m.bin").write_bytes(b"PK\x03\x04 archive/data.pkl")
+    with pytest.raises(OutputError, match="is a checkpoint"):
+        TOOLKIT.convert(source, out / "m.xml")
+
+
+@pytest.mark.parametrize("number", [1, 3])
+def test_two_conversions_to_one_name_take_turns(number, source, out, tmp_path, monkeypatch):
+    """The second arrives between two renames of the first, which goes on once it waits or has ended."""
+    other = parse("g (float[9] x) => (y) { y = Add(x, w) }", w=noise(9))
+    TOOLKIT.convert(other, tmp_path / "whole" / "m.xml")
+    settled, futures = threading.Event(), []
+    monkeypatch.setattr("graphferry._io.atomic_output._LOCK_SECONDS", 10_000)
+    monkeypatch.setattr("time.sleep", lambda _, sleep=time.sleep: settled.set() or sleep(0.01))
+
+    def arrive():
+        futures.append(pool.submit(TOOLKIT.convert, other, out / "m.xml"))
+        futures[0].add_done_callback(lambda _: settled.set())
+        settled.wait()
+
+    before_rename(monkeypatch, number, arrive)
+    with ThreadPoolExecutor() as pool:
+        TOOLKIT.convert(source, out / "m.xml")
+    futures[0].result()
+    assert contents(out) == EARLIER | contents(tmp_path / "whole")
+
+
+def test_a_replaced_file_keeps_its_mode(source, out):
+    modes = {"m.xml": 0o664, "m.bin": 0o600}
+    for name, mode in modes.items():
+        (out / name).chmod(mode)
+    TOOLKIT.convert(source, out / "m.xml")
+    assert {name: (out / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+def test_the_command_names_a_destination_that_cannot_be_examined(source, tmp_path, monkeypatch):
+    def stat(path, *rest, real=os.stat, **keywords):
+        if "locked" in Path(path).parent.parts:  # No mode keeps root out.
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, *rest, **keywords)
+
+    monkeypatch.setattr(os, "stat", stat)
+    for name, cause in ("locked/m.xml", "Permission denied"), ("n" * 300 + ".xml", "File name too long"):
+        result = CliRunner().invoke(main, ["convert", str(source), str(tmp_path / name)])
+        assert result.stderr == f"error: cannot write {tmp_path / name}: {cause}\n"
+
+
+def test_standard_output_on_a_full_disk(source, out):
+    redirect = f"os.dup2(os.open({str(out / 'log')!r}, os.O_WRONLY | os.O_CREAT), 1); os.lseek(1, 1 << 20, 0)"
+    result = run_command(
+        source, out / "m.xml", f"{redirect}\nresource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)"
+    )
+    assert (result.returncode, result.stderr) == (
+        1,
+        "error: cannot write the standard output: File too large\n",
+    )
+
+
+def test_a_name_that_the_pipe_cannot_encode(source, tmp_path):
+    result = CliRunner(charset="cp1252").invoke(main, ["convert", str(source), str(tmp_path / "模型.xml")])
+    assert result.exit_code == 0
+    assert "\\u6a21\\u578b.xml" in result.stdout
+
+
+def test_nested_metadata(source, tmp_path):
+    model = TOOLKIT.load(source)
+    model.metadata = {"train": {"epochs": 3, "sizes": [8, np.int64(9)]}, "name": "net"}
+    TOOLKIT.save(model, tmp_path / "m.onnx")
+    assert TOOLKIT.load(tmp_path / "m.onnx").metadata.items() >= {
+        "train.epochs": "3", "train.sizes": "[8, 9]", "name": "net"
+    }.items()  # fmt: skip
+    assert b"[8, 9]" in TOOLKIT.save(model, tmp_path / "m.xml").files[0].read_bytes()
+    model.metadata = {"loop": {"file": object()}}
+    with pytest.raises(InvalidModelError, match=r"metadata 'loop\.file'.*give a string"):
+        TOOLKIT.save(model, tmp_path / "m.xml")
 
 
 NAMES = ["a,b", "<&\"'>", "../../up", "/root", "back\\", "\x1b[2J\x07", "nul\0", "line\nbreak", "名前"]

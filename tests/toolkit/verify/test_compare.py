@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphferry._verify._compare import compare
+from graphferry._verify._scores import score_figures
 from graphferry._verify._tolerance import Tolerance
 
 INF, NAN = float("inf"), float("nan")
@@ -46,3 +47,28 @@ def test_quantized_bytes_may_be_a_step_apart_but_indices_may_not():
     loose = Tolerance("quantized", 0.1, 0)
     assert not compare("y", np.uint8([200]), np.uint8([201]), loose).problem
     assert compare("y", np.int64([200]), np.int64([201]), loose).problem
+
+
+@pytest.mark.parametrize(
+    "small", [np.s_[:, 7], np.s_[3], np.s_[::3, ::3]], ids=["column", "row", "scattered"]
+)
+def test_a_small_part_is_judged_on_its_own_scale_unless_a_tolerance_is_given(small):
+    expected = np.random.default_rng(0).uniform(5000, 9000, (20, 20))
+    expected[small] /= 9000
+    got = expected.copy()
+    got[small] *= 2
+    assert "own scale" in compare("y", expected, got, TOLERANCE).problem
+    assert not compare("y", expected, got, TOLERANCE._replace(is_given=True)).problem
+
+
+def test_what_cancels_to_almost_zero_keeps_the_rounding_of_the_rest():
+    expected = np.tile([1.0, 1e-6], (20, 1))
+    assert not compare("y", expected, expected + 5e-6, TOLERANCE).problem
+
+
+def test_top_1_and_kl():
+    p, q = np.array([[0.5, 0.25, 0.25], [0.2, 0.7, 0.1]]), np.array([[0.25, 0.5, 0.25], [0.2, 0.7, 0.1]])
+    wanted = (0.5, pytest.approx(0.25 * np.log(2) / 2))
+    assert score_figures(p, q) == wanted
+    assert score_figures(np.log(p) + 3, np.log(q) - 1) == wanted
+    assert score_figures(p / 2, q / 2) == (0.5, None)

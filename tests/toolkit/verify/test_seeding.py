@@ -91,3 +91,15 @@ def test_when_nothing_suits_the_user_is_asked_for_data(verified):
 def test_huge_inputs_are_not_made():
     with pytest.raises(InvalidModelError, match="too large"):
         first_try(parse("g (float[100000,100000] x) => (y) { y = Relu(x) }"))
+
+
+def test_audio_is_long_enough_for_several_frames(verified):
+    text = "g (float[1,1,n] x) => (y) { padded = Pad(x, pads) y = Conv <strides = [600]> (padded, k) }"
+    assert verified(text, pads=[0, 0, 0, 0, 0, 640], k=noise(2, 1, 640)) == {"x": "float32[1, 1, 16000]"}
+
+
+def test_a_wide_range_is_tried_when_a_narrow_one_selects_nothing(verified):
+    text = """g (float[9] x, float fmax) => (y) {
+        inside = Less(hertz, fmax) share = Cast <to = 1> (inside) count = ReduceSum(share)
+        part = Mul(x, share) y = Div(part, count) }"""
+    assert verified(text, hertz=np.arange(1, 10, dtype=np.float32) * 100)["fmax"] == "float32[]"

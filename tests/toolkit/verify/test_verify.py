@@ -3,18 +3,21 @@
 import json
 import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from lxml import etree
 
 import graphferry
-from graphferry.cli import main
 from graphferry.errors import InvalidModelError, UsageError
+from graphferry.graph import State
 from graphferry.plugin import Backend, Runner
-from support import TOOLKIT, noise, parse
+from support import TOOLKIT, core, noise, parse
+from support.commands import run
+
+_GROUP = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 
 
 def layers(count=3):
@@ -24,15 +27,8 @@ def layers(count=3):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_with_a_source(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _with_a_source(_in_a_folder):
     onnx.save(layers(), "m.onnx")
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
 
 
 def damage(weight, value=5.0):
@@ -237,3 +233,102 @@ def test_the_runner_of_a_plugin(tmp_path):
     assert (verdict.ok, verdict.runtimes) == (True, ("onnxruntime", "NumPy"))
     with pytest.raises(UsageError, match="no plugin runs or reads toy files"):
         graphferry.Toolkit([Format()]).verify("m.onnx", "m.toy")
+
+
+def test_raw_inputs_go_to_the_conversion_and_prepared_ones_to_the_source():
+    onnx.save(parse("g (float[1,3,8,8] x) => (y) { y = Conv(x, k) }", k=noise(2, 3, 3, 3)), "m.onnx")
+    flags = "--layout NHWC --reverse-channels x --scale 58,57,56 --mean 123,117,"
+    assert "x float32[1, 8, 8, 3]" in run(f"convert m.onnx {flags}104 --verify")
+    assert "DIFFERS" in run(f"verify m.onnx m.xml {flags}105", 1)
+
+
+def test_a_device_and_its_default_precision():
+    output = run("convert m.onnx --verify --device cpu --precision default")
+    assert "agree on onnxruntime and OpenVINO (CPU, default precision)" in output
+    assert "finds no device GPU.7" in run("verify m.onnx m.xml --device GPU.7", 2)
+    assert "f32, or default" in run("verify m.onnx m.xml --precision int4", 2)
+    assert "--weights" in run("convert m.onnx --precision f32", 2)
+
+
+def test_the_default_precision_is_what_runs():
+    """Every CPU with AVX2 then quantizes the operands of int4 weights, and some compute in bfloat16."""
+    onnx.save(parse("g (float[n,256] x) => (y) { y = MatMul(x, w) }", w=noise(256, 256)), "m.onnx")
+    run("convert m.onnx --weights int4")
+    (runner,) = [runner for runner in TOOLKIT._registry.runners if runner.format == "ir"]
+    for precision, size in ("f32", "0"), ("default", str(core().get_property("CPU", _GROUP))):
+        session = runner.session(Path("m.xml"), "CPU", precision)
+        session.run({"x": noise(2, 256)}, ["y"])
+        assert str(session._compiled[1].get_property(_GROUP)) == size
+
+
+@pytest.mark.parametrize("stored", ["case", "case.npz"])
+def test_stored_outputs_stand_in_for_a_source_that_cannot_run(stored, tmp_path):
+    rules = graphferry.OpRules()
+
+    @rules.decomposes("acme.Twice")
+    def twice(op, x):
+        return op.Add(x, x)
+
+    class Acme:
+        @graphferry.hookimpl
+        def graphferry_ops(self):
+            return [rules]
+
+    def store(y):
+        np.savez("case.npz", x=x, y=y.astype(np.float64))
+        for name, array in ("input", x), ("output", y):
+            onnx.save_tensor(onnx.numpy_helper.from_array(array), f"case/{name}_0.pb")
+
+    head = '<ir_version: 10, opset_import: ["": 21, "acme": 1]>'
+    onnx.save(parse(head + "g (float[9] x) => (y) { y = acme.Twice(x) }"), "m.onnx")
+    toolkit, x = graphferry.Toolkit([Acme()]), noise(9)
+    toolkit.convert("m.onnx", "m.xml")
+    with pytest.raises(graphferry.GraphferryError, match="inputs and their outputs with --data"):
+        toolkit.verify("m.onnx", "m.xml")
+    (tmp_path / "case").mkdir()
+    store(2 * x)
+    verdict = toolkit.verify("m.onnx", "m.xml", data=stored)
+    assert (verdict.ok, verdict.runtimes[0]) == (True, "stored outputs")
+    store(3 * x)
+    assert not toolkit.verify("m.onnx", "m.xml", data=stored)
+
+
+def test_stored_outputs_that_the_source_does_not_give_are_called_out():
+    run("convert m.onnx")
+    np.savez("data.npz", h0=np.ones((9, 40)), gain=2, y=np.ones((9, 40)))
+    assert "the stored 'y' is not what onnxruntime makes" in run("verify m.onnx m.xml --data data.npz")
+
+
+def test_state_is_set_and_read_back():
+    text = (
+        "g (float[1,40] x, float[1,40] h) => (y, later) { a = MatMul(h, w) later = Add(a, x) y = Add(x, h) }"
+    )
+    onnx.save(parse(text, w=noise(40, 40)), "m.onnx")
+    model = TOOLKIT.load("m.onnx")
+    model.states = (State("h", "later"),)
+    TOOLKIT.save(model, "m.xml")
+    assert "1 inputs as state" in run("verify m.onnx m.xml")
+    damage("w")
+    verdict = TOOLKIT.verify("m.onnx", "m.xml")
+    assert [output.name for output in verdict.outputs if output.problem] == ["later"]
+    assert verdict.divergence.op == "MatMul"
+
+
+def test_onnx_beside_onnx():
+    run("convert m.onnx other.onnx --verify")
+    onnx.save(layers(2), "other.onnx")
+    assert "DIFFERS" in run("verify m.onnx other.onnx", 1)
+
+
+def test_scores_beside_labels():
+    head = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>'
+    text = """g (float[n,3] x) => (y) {
+        p = Softmax(x) y = ai.onnx.ml.ZipMap <classlabels_int64s = [9, 2, 5]> (p) }"""
+    onnx.save(parse(head + text), "m.onnx")
+    TOOLKIT.convert(parse("g (float[n,3] x) => (y) { y = Softmax(x) }"), "m.xml")
+    assert TOOLKIT.verify("m.onnx", "m.xml").outputs[0].top1 == 1
+
+
+def test_a_folder_stands_for_the_model_in_it():
+    run("convert m.onnx out/")
+    run("verify m.onnx out")

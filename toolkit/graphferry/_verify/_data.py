@@ -14,6 +14,7 @@ from graphferry._io.file_types import read_head, refuse_stand_in
 from graphferry._verify._subjects import Arrays, Subject
 from graphferry.errors import InvalidModelError, UsageError
 from graphferry.graph import Array, ElementType, Graph, Tensor, Value
+from graphferry.plugin import Runner
 
 Data: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
 
@@ -21,6 +22,7 @@ Data: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
 def given_sets(
     data: Data,
     source: Subject,
+    runners: Sequence[Runner],
     original: Mapping[str, Value],
     outputs_before: Sequence[str],
     frozen: Collection[str],
@@ -33,7 +35,7 @@ def given_sets(
     """
     sets: list[tuple[Arrays, Arrays]] = []
     outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
-    for given in _read(data, source, list(original), outputs_before):
+    for given in _read(data, [source.runner, *runners], list(original), outputs_before):
         arrays = {name: np.asarray(array) for name, array in given.items()}
         missing = [value.name for value in graph.inputs if value.name not in arrays]
         if missing and not set(missing) & set(original) and set(original) <= {*arrays, *frozen}:
@@ -51,11 +53,12 @@ def given_sets(
 
 
 def _read(
-    data: Data, source: Subject, inputs: Sequence[str], outputs: Sequence[str]
+    data: Data, runners: Sequence[Runner], inputs: Sequence[str], outputs: Sequence[str]
 ) -> Sequence[Mapping[str, ArrayLike]]:
     if isinstance(data, Mapping):
         return [data]
-    path, runner = Path(data), source.runner
+    path = Path(data)
+    runner = next((runner for runner in runners if runner.read_data), runners[0])
     if not path.is_dir():
         return [_read_npz(path)]
     if runner.read_data is None:

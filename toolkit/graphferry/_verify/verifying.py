@@ -82,7 +82,7 @@ def verify(
             pixels = {name for name, step in steps.items() if max((0, *step.mean, *step.scale)) > 2}
             verdicts = _until_one_differs(trial, seeded_cases(trial, ops, seed, pixels, notes))
         else:
-            sets = given_sets(data, ours, original, outputs_before, frozen, graph)
+            sets = given_sets(data, ours, registry.runners, original, outputs_before, frozen, graph)
             verdicts = _until_one_differs(trial, given_cases(trial, sets, notes))
     faults = [Comparison(old, f"this input is named {new!r} in {converted}") for old, new in renamed.items()]
     return _overall(verdicts, faults, notes)
