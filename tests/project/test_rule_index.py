@@ -13,6 +13,7 @@ from graphferry.opset import Lowerings, OpRules, OpSet
 PACKAGES = {
     "graphferry.opset._standard": OpRules,
     "graphferry_onnx._ops": OpRules,
+    "graphferry_ir._ops": OpRules,
     "graphferry_ge._ops": OpRules,
     "graphferry_onnx._lowerings": Lowerings,
     "graphferry_ir._lowerings": Lowerings,

@@ -39,7 +39,7 @@ SORTS = {
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(16),
     "TensorFlow Lite": b"\x1c\x00\x00\x00TFL3" + bytes(16),
     "compressed": gzip.compress(RELU.SerializeToString(), mtime=0),
-    "OpenVINO IR": b'<?xml version="1.0"?>\n<net version="11">',
+    "not OpenVINO IR": b'<?xml version="1.0"?>\n<svg version="11">',
     "all zeros": bytes(5000),
     "JSON": b'{"error": "Invalid username or password."}',
     "plain text": b"Entry not found",

@@ -1,11 +1,13 @@
-"""The entry point. It stays light: lxml and the lowerings are imported when IR is written."""
+"""The entry point. It stays light: lxml and the lowerings are imported when IR is read or written."""
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from graphferry import Model, hookimpl
-from graphferry.opset import Builder, Lowerings, Target
-from graphferry.plugin import Backend, Export, Option, Pass, PassContext, Runner
+from graphferry.opset import Builder, Lowerings, OpRules, Target
+from graphferry.plugin import Backend, Export, Frontend, Option, Pass, PassContext, Runner
 
 _OPTIONS = (
     Option("device", "", "Work round only this device's faults.", choices=["CPU", "GPU", "NPU"]),
@@ -25,6 +27,16 @@ def graphferry_backends() -> list[Backend]:
             "ir", [".xml"], _write, aliases=["openvino", "ov"], options=_OPTIONS, wants=wants, target=_target
         )
     ]
+
+
+@hookimpl
+def graphferry_frontends() -> list[Frontend]:
+    return [Frontend("ir", [".xml"], _read, recognizes=_recognizes)]
+
+
+@hookimpl(trylast=True)
+def graphferry_ops() -> list[OpRules]:
+    return OpRules.in_package("graphferry_ir._ops")
 
 
 @hookimpl(trylast=True)
@@ -77,6 +89,18 @@ def _insert_boundaries(model: Model, context: PassContext) -> bool:
     from graphferry_ir._int8.boundaries import insert_boundaries
 
     return insert_boundaries(model, context)
+
+
+def _recognizes(head: bytes) -> bool:
+    """XML whose first element is <net>, or lies past a long comment. UTF-16 has zeros between the letters."""
+    start = rb"(?s)[\xef\xbb\xbf\xfe\xff]{0,3}\s*(<\?.*?\?>\s*)?(<net\b|<!--|<!DOCTYPE net\b)"
+    return bool(re.match(start, head.replace(b"\0", b"")))
+
+
+def _read(source: Path, options: Mapping[str, Any]) -> Model:
+    from graphferry_ir._read.importer import read
+
+    return read(source)
 
 
 def _write(model: Model, export: Export) -> None:

@@ -5,6 +5,9 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Shape, bounds
 
+DOMAIN = "openvino"
+"""The domain of the ops that are read. Those that are written have the backend's name."""
+
 _T = ElementType
 # An attribute takes the first spelling, and a port's precision the second.
 _TYPES = {

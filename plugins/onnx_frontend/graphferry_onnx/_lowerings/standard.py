@@ -150,6 +150,17 @@ def or_equal(onnx: Target, a: Value, b: Value) -> _Results:
     return _or_else(onnx) or op.Or(op.call(onnx.node.op.removesuffix("OrEqual"), a, b), op.Equal(a, b))
 
 
+@lowers("Max", "Min")
+def extreme(onnx: Target, first: Value, *rest: Value) -> _Results:
+    """Before opset 12 these take no integers."""
+    if not first.fact.type or first.type.is_float or not 0 < onnx.options["opset"] < 12:
+        return standard(onnx)
+    op = onnx.op
+    for other in rest:
+        first = op.Where(op.call("Greater" if onnx.node.op == "Max" else "Less", first, other), first, other)
+    return first
+
+
 @lowers("Shape")
 def shape(onnx: Target, x: Value, *, start: int, end: int | None) -> _Results:
     return _or_else(onnx) or onnx.op.Slice(onnx.op.Shape(x), [start], [2**31 - 1 if end is None else end])

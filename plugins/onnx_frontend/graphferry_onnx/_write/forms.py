@@ -189,6 +189,21 @@ def _mod(form: Form, opset: int) -> None:
     _require(form.attributes.get("fmod") or not is_float, opset, "fmod=0 for floats")
 
 
+def _pool(form: Form, opset: int) -> None:
+    """Before opset 22 shape inference counts a last window that starts in the padding, unlike runtimes."""
+    attributes, kernel = form.attributes, form.attributes["kernel_shape"]
+    if attributes.get("ceil_mode"):
+        pads = attributes.get("pads") or ()
+        ones, old, new = (1,) * len(kernel), form.operand(0).fact.shape, form.outputs[0].fact.shape
+        steps = zip(
+            kernel, attributes.get("strides") or ones, attributes.get("dilations") or ones, strict=False
+        )
+        for k, (width, stride, dilation) in enumerate(steps if old and new else ()):
+            room = form.operand(0).shape[2 + k] + sum(pads[k :: len(kernel)]) - (width - 1) * dilation - 1
+            agrees = not isinstance(room, int) or -(-room // stride) + 1 == form.outputs[0].shape[2 + k]
+            _require(agrees or attributes.get("auto_pad", "NOTSET") != "NOTSET", opset, "this rounding")
+
+
 def _pow(form: Form, opset: int) -> None:
     _require(len({value.fact.type for value in form.inputs if value} - {None}) < 2, opset, "mixed types")
 
@@ -265,6 +280,7 @@ _OLDER: dict[str, tuple[int, Callable[[Form, int], None]]] = {
     **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], (23, _quantization)),
     **dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], (13, _softmax)),
     **dict.fromkeys(["Max", "Mean", "Min", "Sum"], (8, _variadic)),
+    **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], (22, _pool)),
     "Attention": (24, _attention),
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, _dft),

@@ -1,0 +1,1 @@
+"""What IR's ops mean, as decompositions into the standard ones."""

@@ -1,0 +1,179 @@
+"""Convolutions and pools."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.errors import InvalidModelError, Unsupported
+from graphferry.graph import Dim, ElementType, Value
+from graphferry.opset import Builder, known_dim, known_ints, normal_axis
+from graphferry_ir._ops._rules import INT64, Ints, IrRules, chosen, converted
+
+rules = IrRules()
+
+_PADDINGS = {
+    "explicit": "",
+    "notset": "",
+    "valid": "VALID",
+    "same_upper": "SAME_UPPER",
+    "same_lower": "SAME_LOWER",
+}
+
+
+def _window(
+    x: Value,
+    kernel: Sequence[Dim],
+    *,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads_begin: Ints = (),
+    pads_end: Ints = (),
+    auto_pad: str = "explicit",
+    **others: Any,
+) -> dict[str, Any]:
+    """ONNX's attributes for a sliding window. Padding is made explicit where the sizes allow."""
+    if others:
+        raise Unsupported(f"the attribute {min(others)} is not supported")
+    count, mode = len(kernel), chosen("auto_pad", auto_pad, _PADDINGS)
+    strides, dilations, none = strides or (1,) * count, dilations or (1,) * count, (0,) * count
+    window = {"strides": strides, "dilations": dilations if set(dilations) != {1} else None}
+    if not mode.startswith("SAME"):
+        return window | {"pads": none * 2 if mode else (pads_begin or none) + (pads_end or none)}
+    totals = []
+    for size, width, stride, dilation in zip(x.shape[2:], kernel, strides, dilations, strict=True):
+        total = (width - 1) * dilation - ((size - 1) % stride if stride > 1 else 0)
+        if not isinstance(total, int):
+            return window | {"auto_pad": mode}
+        totals.append(max(total, 0))
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return window | {"pads": (*less, *more) if mode == "SAME_UPPER" else (*more, *less)}
+
+
+def _ungrouped(op: Builder, w: Value) -> tuple[Value, int]:
+    """The weights without their axis of groups, and the number of groups."""
+    if not op.node.op_type.startswith("Group"):
+        return w, 1
+    stored = w.node.inputs[0] if w.node and w.node.op == "Cast" and not w.fact.value else None
+    shape = op.dims(-1, op.Shape(w, start=2))
+    flat = (
+        op.decompress(op.Reshape(stored, shape), w.type)
+        if stored and stored.fact.value
+        else op.Reshape(w, shape)
+    )
+    return flat, known_dim(w, 0)
+
+
+@rules.reads("Convolution", "GroupConvolution")
+def convolution(op: Builder, x: Value, w: Value, *, output_padding: Ints = (), **window: Any) -> Value:
+    """Old converters gave every convolution an `output_padding`, which the runtime does not read here."""
+    w, group = _ungrouped(op, w)
+    return op.Conv(x, w, group=group, **_window(x, w.shape[2:], **window))
+
+
+@rules.reads("ConvolutionBackpropData", "GroupConvolutionBackpropData")
+def transposed_convolution(
+    op: Builder,
+    x: Value,
+    w: Value,
+    size: Value | None = None,
+    *,
+    output_padding: Ints = (),
+    auto_pad: str = "explicit",
+    **window: Any,
+) -> Value:
+    """Only a stated size makes the automatic padding other than none."""
+    w, group = _ungrouped(op, w)
+    count, mode = w.rank - 2, chosen("auto_pad", auto_pad, _PADDINGS)
+    found = _window(x, w.shape[2:], auto_pad="valid" if mode else "explicit", **window)
+    extras = output_padding or (0,) * count
+    if size is None:
+        return op.ConvTranspose(x, w, group=group, output_padding=extras, **found)
+    before, y = op.dims(found.pop("pads")[:count]), op.ConvTranspose(x, w, group=group, **found)
+    excess = op.Sub(op.Shape(y, start=2), op.dims(size))
+    if mode.startswith("SAME"):
+        total = op.Max(op.Add(excess, extras), 0)
+        before = op.Div(op.Add(total, int(mode == "SAME_LOWER")), 2)
+    y = op.Pad(y, op.dims([0] * (count + 4), op.Max(op.Sub(before, excess), 0)))
+    return op.Slice(y, before, op.Add(before, op.dims(size)), range(2, count + 2))
+
+
+@rules.reads("DeformableConvolution")
+def deformable_convolution(
+    op: Builder,
+    x: Value,
+    offsets: Value,
+    w: Value,
+    mask: Value | None = None,
+    *,
+    group: int = 1,
+    deformable_group: int = 1,
+    bilinear_interpolation_pad: bool = False,
+    **window: Any,
+) -> Value:
+    found = _window(x, w.shape[2:], **window)
+    if not bilinear_interpolation_pad or "auto_pad" in found:
+        raise Unsupported("ONNX's op needs bilinear_interpolation_pad, and padding that is known beforehand")
+    return op.DeformConv(x, w, offsets, None, mask, group=group, offset_group=deformable_group, **found)
+
+
+def _pool(x: Value, *, kernel: Ints, rounding_type: str = "floor", **window: Any) -> dict[str, Any]:
+    """ONNX rounds up as "ceil_torch" does, which drops a last window that starts in the padding."""
+    found = _window(x, kernel, **window)
+    rounds_up = chosen("rounding_type", rounding_type, {"floor": False, "ceil": True, "ceil_torch": True})
+    rounds_up = rounds_up and not window.get("auto_pad", "").startswith("same")
+    for k, width in enumerate(kernel if rounds_up and rounding_type == "ceil" else ()):
+        size, stride = x.shape[2 + k], found["strides"][k]
+        before, after = found["pads"][k :: len(kernel)]
+        span = (width - 1) * (found["dilations"] or [1] * len(kernel))[k] + 1
+        overhang = (span - size - before - after) % stride if isinstance(size, int) else stride - 1
+        if after + overhang >= span:
+            raise Unsupported("its last window may lie wholly in the padding, and ONNX has no such window")
+    return found | {"kernel_shape": kernel, "ceil_mode": int(rounds_up)}
+
+
+@rules.reads("MaxPool")
+def max_pool(
+    op: Builder, x: Value, *, axis: int = 0, index_element_type: ElementType = INT64, **window: Any
+) -> Sequence[Value]:
+    """The indices count from the start of `axis`."""
+    if not op.wants(1):
+        return [op.MaxPool(x, **_pool(x, **window))]
+    y, indices = op.many("MaxPool", 2, x, **_pool(x, **window))
+    if axis := normal_axis(axis, x.rank):
+        indices = op.Mod(indices, op.ReduceProd(op.Shape(x, start=axis), keepdims=0))
+    return y, converted(op, indices, index_element_type)
+
+
+@rules.reads("AvgPool")
+def average_pool(op: Builder, x: Value, *, exclude_pad: bool, **window: Any) -> Value:
+    return op.AveragePool(x, count_include_pad=int(not exclude_pad), **_pool(x, **window))
+
+
+@rules.reads("AdaptiveAvgPool")
+def adaptive_average_pool(op: Builder, x: Value, size: Value) -> Value:
+    """Along each axis in turn, the product with a matrix whose columns average one bin each."""
+    if set(size.ints() or ()) == {1}:
+        return op.GlobalAveragePool(x)
+    for k in range(x.rank - 2):
+        old, new = op.dim(x, 2), op.Gather(op.dims(size), k)
+        places, bins = op.Unsqueeze(op.Range(0, old, 1), [1]), op.Range(0, new, 1)
+        is_past_start = op.Greater(op.Mul(op.Add(places, 1), new), op.Mul(bins, old))
+        is_before_end = op.Less(op.Mul(places, new), op.Mul(op.Add(bins, 1), old))
+        members = op.Cast(op.And(is_past_start, is_before_end), to=x.type)
+        rotated = op.Transpose(x, perm=[0, 1, *range(3, x.rank), 2])
+        x = op.MatMul(rotated, op.Div(members, op.ReduceSum(members, [0])))
+    return x
+
+
+@rules.reads("AdaptiveMaxPool")
+def adaptive_max_pool(
+    op: Builder, x: Value, size: Value, *, index_element_type: ElementType = INT64
+) -> Sequence[Value]:
+    sizes = known_ints(size)
+    if len(sizes) != x.rank - 2:
+        raise InvalidModelError("it needs a size for each spatial axis")
+    if set(sizes) == {1} and not op.wants(1):
+        return [op.GlobalMaxPool(x)]
+    if any(known_dim(x, 2 + k) % new for k, new in enumerate(sizes)):
+        raise Unsupported("its bins must be equal in size")
+    kernel = tuple(known_dim(x, 2 + k) // new for k, new in enumerate(sizes))
+    return max_pool(op, x, axis=2, index_element_type=index_element_type, kernel=kernel, strides=kernel)

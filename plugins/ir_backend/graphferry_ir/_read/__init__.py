@@ -1,0 +1,1 @@
+"""Reads IR versions 10 and 11 into a model."""
