@@ -54,6 +54,13 @@ CASES = {
         q=(20 * noise(64, 64)).astype(np.int8),
         s=np.abs(noise(64)) / 50,
     ),
+    "odd-groups-of-4-bits": lambda: case(
+        "float[3,100] x",
+        "c = Cast <to = 21> (q)  w = DequantizeLinear <axis = 0, block_size = 25> (c, s)  y = MatMul (x, w)",
+        x=(3, 100),
+        q=(np.abs(4 * noise(100, 64)) % 16).astype(np.uint8),
+        s=np.abs(noise(4, 64)) / 50,
+    ),
     "channel-op-fused-into-matmul": lambda: case(
         "float[n,4,6,8] x",
         "p = MatMul (x, w)  a = Relu (p)  y = Mul (a, v)",

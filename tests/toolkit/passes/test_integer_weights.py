@@ -126,6 +126,19 @@ def test_groups_fit_the_rows(tmp_path, depth, asked, expected):
     assert error(*run_ir(tmp_path / "m.xml", {"x": np.eye(depth, dtype=np.float32)}), weight) < 0.11
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize(("depth", "group"), [(100, 25), (101, 101), (100, 50)])
+def test_a_source_with_odd_groups_of_4_bits_is_right(transposed, depth, group):
+    codes, scales = np.abs(4 * noise(depth, 40)).astype(np.uint8) % 16, np.abs(noise(depth // group, 40))
+    weight = codes * np.repeat(scales, group, 0)
+    text = f"""g (float[n,{depth}] x) => (y) {{
+        c = Cast<to=21>(q)  w = DequantizeLinear<axis={transposed}, block_size={group}>(c, s)
+        y = Gemm<transB={transposed}>(x, w)
+    }}"""
+    model = parse(text, q=codes.T if transposed else codes, s=scales.T if transposed else scales)
+    assert error(*run_converted(model, {"x": np.eye(depth, dtype=np.float32)}), weight) < 1e-6
+
+
 @pytest.mark.parametrize("weights", ERRORS)
 @pytest.mark.parametrize("place", [0, -1])
 @pytest.mark.parametrize("bad", [np.nan, -np.inf, 3e38])
@@ -140,6 +153,20 @@ def test_a_weight_that_cannot_be_rounded_is_left_alone(tmp_path, weights, place,
     assert weight.tobytes() in (tmp_path / "m.bin").read_bytes()
     assert any(note.endswith(": w.") for note in report.notes)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["m.bin", "m.onnx", "m.xml"]
+
+
+def test_a_table_whose_rows_are_also_normalized_is_an_embedding(tmp_path):
+    model = parse("g (int64[n] i) => (y) { a = Gather(w, i)  s = Mul(a, a)  y = Add(a, s) }", w=noise(64, 64))
+    assert formats(TOOLKIT.convert(model, tmp_path / "m.xml", weights="int4")) == {"w": ("int4", 0)}
+
+
+@pytest.mark.parametrize("weights", ERRORS)
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_onnx_that_is_written_runs(tmp_path, weights, transposed):
+    model, feed = product(noise(128, 128), f"Gemm<transB={transposed}>(x, w)"), {"x": noise(9, 128)}
+    TOOLKIT.convert(model, tmp_path / "m.onnx", weights=weights)
+    found = error(run_onnx(onnx.load(tmp_path / "m.onnx"), feed), run_onnx(model, feed))
+    assert ERRORS[weights] / 2 < found < ERRORS[weights]
 
 
 def test_float16_keeps_named_weights(tmp_path):
@@ -190,7 +217,7 @@ def test_any_order_of_reading_gives_the_same_parts(monkeypatch, type, shape):
     monkeypatch.setattr(streaming, "MAX_WHOLE_BYTES", 30_000)
     weight = noise(*shape) if shape[2] < 3000 else noise(1, 520, 2500)
     parts = streaming.Quantization(
-        Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None
+        Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None, []
     ).tensors()
     backwards = [part.numpy() for part in parts[::-1]][::-1]
     codes, scales, zeros = (
@@ -200,14 +227,14 @@ def test_any_order_of_reading_gives_the_same_parts(monkeypatch, type, shape):
     assert error((codes.astype(float) - zeros.astype(float)) * scales, weight) < 2.7 / 2**type.bits
 
 
-def language_model(head, norm="h = Mul(r, gain)", leak=""):
+def language_model(head, leak=""):
     """A table, a norm, attention's values, a gated unit, a norm and a tied head, with a few loud channels."""
     gain = np.ones(128, np.float32)
     gain[[5, 70]] = 30
     up, table = noise(128, 256, seed=1) / 99, noise(512, 128)
     up[:, 9] *= 60
     text = f"""g (int64[n] ids) => (y{leak}) {{
-        r = Gather(table, ids)  {norm}
+        r = Gather(table, ids)  h = Mul(r, gain)
         v = MatMul(h, values)  ht = Transpose(r)  scores = MatMul(r, ht)
         shares = Softmax(scores)  o = MatMul(shares, v)
         m = Mul(o, ones)  g = MatMul(m, gate)  s = Sigmoid(g)  a = Mul(g, s)
@@ -215,7 +242,7 @@ def language_model(head, norm="h = Mul(r, gain)", leak=""):
         p = Mul(a, b)  d = MatMul(p, down)  e = Mul(d, gain)  {head}
     }}"""
     weights = {"table": table, "copy": table.T, "values": noise(128, 128) / 40, "gate": noise(128, 256) / 9}
-    vectors = {"gain": gain, "ones": np.ones(128, np.float32), "shift": noise(128), "bias": noise(256) / 9}
+    vectors = {"gain": gain, "ones": np.ones(128, np.float32), "bias": noise(256) / 9}
     return parse(text, up=up, down=noise(256, 128), **weights, **vectors), {"ids": np.arange(0, 512, 8)}
 
 
@@ -243,25 +270,39 @@ def test_a_tied_weight_is_stored_once_at_8_bits(tmp_path, head, wants):
     assert error(run_ir(tmp_path / "m.xml", feed), run_onnx(model, feed)) < 0.25
 
 
+@pytest.mark.parametrize("weights", ERRORS)
 @pytest.mark.parametrize(
-    "norm",
-    ["h = Mul(r, gain)", "k = Mul(gain, r)  h = Add(k, shift)", "h = LayerNormalization(r, gain, shift)"],
+    "before",
+    [
+        "h = Mul(x, gain)",
+        "k = Mul(gain, x)  h = Add(k, shift)",
+        "k = LayerNormalization(x, gain, shift)  h = Flatten(k)",
+        "g = MatMul(x, gate)  a = Gelu(g)  k = Gemm(x, up, shift)  h = Mul(a, k)",
+        "g = MatMul(x, gate)  a = Gelu(g)  u = MatMul(x, up)  k = Add(u, shift)  h = Mul(k, a)",
+    ],
 )
-def test_balancing_lowers_the_error(tmp_path, norm):
-    model, feed = language_model(TIED, norm)
-    errors = []
-    for balance in False, True:
-        report = TOOLKIT.convert(model, tmp_path / "m.xml", weights="int8", options={"balance": balance})
-        errors.append(error(run_ir(tmp_path / "m.xml", feed), run_onnx(model, feed)))
-    assert report.rewrites["balance-channels"] == 3
-    assert errors[1] < 0.7 * errors[0]
-    names = {
-        name
-        for port in etree.parse(tmp_path / "m.xml").iter("port")
-        for name in port.get("names", "").split(",")
+def test_balancing_lowers_the_error(tmp_path, weights, before):
+    gain = np.ones(128, np.float32)
+    gain[[5, 70]] = 30
+    constants = {
+        "gain": gain,
+        "shift": noise(128),
+        "gate": noise(128, 128),
+        "up": noise(128, 128, seed=1) * gain,
     }
-    assert {"r", "v", "d"} <= names
-    assert not {"h", "p", "u", "e"} & names
+    weight = noise(128, 512) / np.sqrt(gain)[:, None]
+    model = parse(f"g (float[n,128] x) => (y) {{ {before}  y = MatMul(h, w) }}", w=weight, **constants)
+    feed, errors = {"x": noise(64, 128)}, []
+    for balance in False, True:
+        options = {"balance": balance, "all_layers": True}
+        report = TOOLKIT.convert(model, tmp_path / "m.xml", weights=weights, options=options)
+        errors.append(error(run_ir(tmp_path / "m.xml", feed), run_onnx(model, feed)))
+    assert report.rewrites["balance-channels"] == 1
+    assert errors[1] < 0.8 * errors[0]
+    names = ",".join(port.get("names", "") for port in etree.parse(tmp_path / "m.xml").iter("port")).split(
+        ","
+    )
+    assert {"x", "y", "h", "k", "w"}.intersection(names) == {"x", "y"}
 
 
 @pytest.mark.parametrize("leak", "hubpe")

@@ -14,7 +14,7 @@ import pytest
 from support.environment import Environment
 
 ROOT = Path(__file__).parents[3]
-PAGES = ["plugin-tutorial.md", "hooks.md", "rewrites.md", "embedding.md", "stability.md"]
+PAGES = ["plugin-tutorial.md", "hooks.md", "rewrites.md", "embedding.md", "stability.md", "compression.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 

@@ -63,9 +63,13 @@ def quantize_weights(model: Model, context: PassContext) -> bool:
     for readers in balance.sites():
         context.count("balance-channels")
         context.progress("compressing", done := done + sum(w.tensor.nbytes for w in readers), total)
+    buffers: list[Array] = []
     for weight, format in formats.items():
-        context.count(f"compress-to-int{format.bits}")
-        context.weights.append(_replace(weight, balance.scaled(weight), format, scales[weight], context))
+        tensor = balance.scaled(weight)
+        parts = _quantize(weight, tensor, format, scales[weight], buffers, context)
+        for value in weight.values if tensor is not weight.tensor else ():
+            value.names = ()  # It will not hold what the source's tensor of that name does.
+        _replace(weight, format, parts, context)
         if (factors := balance.of_inputs(weight)) is not None:
             for lookup in (use.node for use in weight.uses if use.kind == "table"):
                 _divide_rows(lookup, factors, context)
@@ -99,44 +103,51 @@ def _choose_scales(weights: list[Weight], context: PassContext) -> dict[Weight, 
     return chosen
 
 
-def _replace(
-    weight: Weight, tensor: Tensor, format: Format, scales: _Scales, context: PassContext
-) -> CompressedWeight:
-    """Give each graph that holds the weight one DequantizeLinear, which all its uses share."""
-    shape, axis, group = tensor.shape, weight.axis, format.group or channel_length(weight)
-    if weight.is_used_as("convolution"):
-        inner, grid, attributes = 1, shape[:1], {"axis": 0}
-    elif len(shape) == 2 and not format.group:
-        inner, grid, attributes = math.prod(shape[axis + 1 :]), (shape[1 - axis],), {"axis": 1 - axis}
-    else:
-        inner, grid = math.prod(shape[axis + 1 :]), (*shape[:axis], shape[axis] // group, *shape[axis + 1 :])
-        attributes = {"axis": axis, "block_size": group}
-    record = CompressedWeight(
-        weight.name, weight.uses[-1].node.name, f"int{format.bits}", format.group, weight.tensor.nbytes, 0
+def _quantize(
+    weight: Weight,
+    tensor: Tensor,
+    format: Format,
+    scales: _Scales,
+    buffers: list[Array],
+    context: PassContext,
+) -> list[Tensor]:
+    """The lazy codes, scales and zero points of a weight whose balanced elements are `tensor`."""
+    layer, size = weight.uses[-1].node.name, weight.tensor.nbytes
+    record = CompressedWeight(weight.name, layer, f"int{format.bits}", format.group, size, 0)
+    inner = 1 if weight.is_used_as("convolution") else math.prod(tensor.shape[weight.axis + 1 :])
+    blocks = Builder(Graph(), context.ops).Reshape(
+        tensor, [-1, format.group or channel_length(weight), inner]
     )
-    blocks = Builder(Graph(), context.ops).Reshape(tensor, [-1, group, inner]).fact.value
-    assert blocks is not None
-    on_error = functools.partial(setattr, record, "error")
+    assert blocks.fact.value is not None
+    limit, on_error = scales.ceiling * MAX_FACTOR, functools.partial(setattr, record, "error")
     parts = Quantization(
-        blocks, _CODES[format.bits], scales.type, scales.ceiling * MAX_FACTOR, on_error
+        blocks.fact.value, _CODES[format.bits], scales.type, limit, on_error, buffers
     ).tensors()
     record.nbytes = sum(part.nbytes for part in parts)
+    context.weights.append(record)
+    context.count(f"compress-to-{record.format}")
+    return parts
+
+
+def _replace(weight: Weight, format: Format, parts: list[Tensor], context: PassContext) -> None:
+    """Give each graph that holds the weight one DequantizeLinear, which all its uses share."""
+    shape, axis, group = weight.tensor.shape, weight.axis, format.group or channel_length(weight)
+    if not format.group and (len(shape) == 2 or weight.is_used_as("convolution")):
+        grid, attributes = [shape[1 - axis]], {"axis": 1 - axis}
+    else:
+        grid = [*shape[:axis], shape[axis] // group, *shape[axis + 1 :]]
+        attributes = {"axis": axis, "block_size": group}
     shared: dict[tuple[Graph, ElementType], Value] = {}
     for value, is_transposed in weight.values.items():
-        node, graph = value.node, value.graph
-        assert node is not None
-        assert graph is not None
-        op = context.builder(node)
-        if (graph, value.type) not in shared:
+        assert value.node is not None
+        value.node.name = value.node.name or weight.name
+        op = context.builder(value.node)
+        if (op.graph, value.type) not in shared:
             stored = map(op.Reshape, parts, (shape, grid, grid))
-            type = None if value.type is scales.type else value.type
-            shared[graph, value.type] = op.DequantizeLinear(*stored, output_dtype=type, **attributes)
-        result = shared[graph, value.type]
-        if tensor is not weight.tensor:
-            value.names = ()
-        node.name = node.name or record.name
+            type = None if value.type is parts[1].type else value.type
+            shared[op.graph, value.type] = op.DequantizeLinear(*stored, output_dtype=type, **attributes)
+        result = shared[op.graph, value.type]
         op.commit([op.Transpose(result, perm=(1, 0)) if is_transposed else result])
-    return record
 
 
 def _divide_rows(lookup: Node, factors: Array, context: PassContext) -> None:

@@ -22,7 +22,7 @@ from graphferry.passes._compression.rounding import Grid
 
 THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 _TILE = 1 << 19  # Elements. Smaller tiles leave the threads waiting for the interpreter's lock.
-_SHORT_GROUP = 512
+_SHORT_GROUP, _SHORT_ROW, _COLUMNS = 512, 128, 512
 _CODES, _SCALES, _ZEROS = range(3)
 
 
@@ -30,6 +30,7 @@ class Quantization:
     """Quantizes a weight of the shape [outer, group, inner] along its middle axis, whenever it is read.
 
     A magnitude above `limit` raises Misjudged. `on_error` is told the relative error once it is known.
+    The weights of a model share their list of spare `buffers`, since fresh memory is slow to touch.
     """
 
     def __init__(
@@ -39,10 +40,11 @@ class Quantization:
         scale_type: ElementType,
         limit: float,
         on_error: Callable[[float], None],
+        buffers: list[Array],
     ) -> None:
         self.weight, self._type, self._scale_type = weight, type, scale_type
         self._top: int = 2**type.bits - 1
-        self._limit, self._on_error = limit, on_error
+        self._limit, self._on_error, self._buffers = limit, on_error, buffers
         self._grid_shape = (weight.shape[0], 1, weight.shape[2])
         self._lock = threading.RLock()
         self._forget()
@@ -98,13 +100,15 @@ class Quantization:
     def _by_tiles(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
         """Each tile holds whole groups. Tiles that lie side by side are joined."""
         _, group, inner = weight.shape
+        method = self._quantize_rows if inner == 1 and group <= _SHORT_ROW else self._quantize
 
         def quantize(place: Box) -> tuple[Array, Array]:
-            codes, grid, squares = self._quantize(_floats(weight, (place[0], range(group), place[2])))
+            codes, grid, squares = method(_floats(weight, (place[0], range(group), place[2])))
             kept.scales[_boxes.index(place)], kept.zeros[_boxes.index(place)] = grid
             return codes, squares
 
-        places = list(_boxes.partition(_boxes.whole(self._grid_shape), max(_TILE // group, 1)))
+        count = max(_TILE // group, 1)
+        places = list(_boxes.partition(_boxes.whole(self._grid_shape), count - count % _COLUMNS or count))
         band: list[tuple[Array, Array]] = []
         for place, result in zip(places, _spread(quantize, places), strict=True):
             band.append(result)
@@ -113,10 +117,14 @@ class Quantization:
                 yield codes[0] if len(band) == 1 else np.concatenate(codes, 2), np.sum(squares, 0)
                 band = []
 
+    def _quantize_rows(self, block: Array) -> tuple[Array, Grid, Array]:
+        """NumPy is slow along short rows, so they are turned into columns, a cacheful at a time."""
+        outer, group, _ = block.shape
+        width = _COLUMNS if outer % _COLUMNS == 0 else outer
+        codes, grid, squares = self._quantize(block.reshape(-1, width, group).swapaxes(1, 2).copy())
+        return codes.swapaxes(1, 2).reshape(block.shape), Grid(*(x.reshape(-1, 1, 1) for x in grid)), squares
+
     def _quantize(self, block: Array) -> tuple[Array, Grid, Array]:
-        if len(block) > 1 and block.shape[2] == 1 and block.shape[1] <= _SHORT_GROUP // 4:
-            codes, grid, squares = self._quantize(np.ascontiguousarray(block.T))  # NumPy wants long rows.
-            return np.ascontiguousarray(codes.T), Grid(grid.scales.T, grid.zeros.T), squares
         low, high = self._checked(*rounding.extremes(block))
         if self._type.bits < 8:
             grid = rounding.searched_grid(block, low, high, self._top, self._scale_type)
@@ -126,23 +134,31 @@ class Quantization:
         return codes, grid, rounding.squared_sums(block, codes, grid)
 
     def _by_rows(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
+        """Groups run down long columns. A slab is held until their ranges are known, or else read again."""
+        size = weight.type.nbytes(math.prod(weight.shape[1:]))
+        buffer = self._buffers.pop() if self._buffers else np.empty(MAX_WHOLE_BYTES, np.uint8)
+        held = (
+            buffer[:size].view(weight.type.dtype).reshape(weight.shape[1:]) if size <= len(buffer) else None
+        )
         for index in range(weight.shape[0]):
-            yield from self._slab(weight, index, kept)
+            yield from self._slab(weight, index, held, kept)
+        self._buffers.append(buffer)
 
-    def _slab(self, weight: Tensor, index: int, kept: Grid) -> Iterator[tuple[Array, Array]]:
-        """Its groups run down long columns. It is held until their ranges are known, or read again."""
+    def _slab(
+        self, weight: Tensor, index: int, held: Array | None, kept: Grid
+    ) -> Iterator[tuple[Array, Array]]:
         _, group, inner = weight.shape
         boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), _TILE))
-        held: dict[Box, Array] = {}
 
         def measure(box: Box) -> tuple[Array, Array]:
             block = weight.read(box)
-            if weight.type.nbytes(group * inner) <= MAX_WHOLE_BYTES:
-                held[box] = block
+            if held is not None:
+                held[_boxes.index(box[1:])] = block[0]
             return self._checked(*rounding.extremes(block.astype(np.float32, copy=False)))
 
         def encode(box: Box) -> tuple[Array, Array]:
-            block = held.pop(box).astype(np.float32, copy=False) if box in held else _floats(weight, box)
+            block = weight.read(box) if held is None else held[_boxes.index(box[1:])][None]
+            block = block.astype(np.float32, copy=False)
             part = Grid(*(array[..., box[2].start : box[2].stop] for array in grid))
             codes = rounding.encode(block, part, self._top)
             return codes, rounding.squared_sums(block, codes, part)
@@ -164,6 +180,7 @@ class Quantization:
 def _spread(
     function: Callable[[Box], tuple[Array, Array]], boxes: list[Box]
 ) -> Iterator[tuple[Array, Array]]:
+    function = rounding.unbuffered()(function)
     return map_ahead(function, boxes, THREADS) if len(boxes) > 1 else map(function, boxes)
 
 

@@ -22,6 +22,10 @@ shared_scales = Workaround(
     "scales-read-along-columns",
     "Compressed weights whose columns share their scales have them read along the other axis.",
 )
+odd_groups = Workaround(
+    "odd-groups-of-4-bits",
+    "Weights of 4 bits whose scales each serve an odd number of them are read from the wrong place.",
+)
 channel_axis = Workaround(
     "channel-op-fused-into-matmul",
     "A per-channel op after a dynamic linear layer of rank 4 or more is fused along the last axis.",
@@ -33,6 +37,7 @@ column_bias = Workaround(
 
 _DEQUANTIZING = FACTORS | ir_ops("Add Convert Subtract Transpose")
 _DEQUANTIZED = coming_from(_DEQUANTIZING | {"ir.Reshape"}, _DEQUANTIZING)
+_WIDENED = coming_from(["ir.Convert"], _DEQUANTIZING - {"ir.Convert"} | {"ir.Reshape"})
 
 
 @slopes.separates("PReLU")
@@ -49,6 +54,17 @@ def prelu_of_product(y: Value, x: Value, slope: Value) -> Iterator[Value]:
 def weights_scaled_by_row(y: Value, a: Value, b: Value) -> Iterator[Value]:
     if y.node and _columns_share_scales(b, is_transposed=bool(y.node.attributes.get("transpose_b"))):
         yield b
+
+
+@odd_groups.separates("MatMul")
+def groups_off_byte_boundaries(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    for convert in sources(_WIDENED, b):
+        codes = convert.inputs[0]
+        if codes and (tensor := codes.fact.value) and tensor.type.bits == 4 and b.fact.static_shape:
+            group = tensor.shape[-1 if y.node and y.node.attributes.get("transpose_b") else -2 :][:1]
+            if len(tensor.shape) > 1 and group[0] % 2 and tensor.size == size_of(b.shape):
+                yield b
+                return
 
 
 @channel_axis.separates("MatMul")
