@@ -134,7 +134,7 @@ class _Seeder:
                 return shape[1 if node.attributes.get("layout") else 0] if shape else 1
             if node.op_type == "GroupQueryAttention" and position in (5, 6):  # The last place, and the total.
                 query, cache = node.inputs[0], node.inputs[3]
-                if query in self._shapes and cache in self._shapes:
+                if query and cache and query in self._shapes and cache in self._shapes:
                     is_fixed, past = isinstance(cache.shape[2], int), self._shapes[cache][2]
                     return past + (0 if is_fixed else self._shapes[query][1]) - (position == 5)
         lengths = [shape[1] for shape in self._shapes.values() if len(shape) > 1]

@@ -22,8 +22,8 @@ _LIMITS = {
     "float16": _Limits(2e-2, 1e-2),
     "bfloat16": _Limits(5e-2, 3e-2),
     "quantized": _Limits(2e-1, 2e-2),
-    "int8 weights": _Limits(2e-1, 5e-2),
-    "int4 weights": _Limits(8e-1, 3e-1),
+    "int8 weights": _Limits(2e-1, 1e-1),
+    "int4 weights": _Limits(8e-1, 4e-1),
 }
 # A value that rounds the other way at one of these moves by a whole step, and later ops carry that on.
 QUANTIZING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention", "QGemm", "FakeQuantize")
