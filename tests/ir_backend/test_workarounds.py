@@ -41,8 +41,9 @@ def agrees():
 
 @pytest.mark.parametrize("name", WORKAROUNDS)
 def test_it_is_applied_and_gives_the_right_numbers(name, agrees, tmp_path):
-    assert name in TOOLKIT.convert(REPRODUCERS[name]()[0], tmp_path / "m.xml").rewrites
-    assert agrees(name)
+    options = {"openvino": WORKAROUNDS[name].only_on[:6]} if WORKAROUNDS[name].fixed_in else {}
+    assert name in TOOLKIT.convert(REPRODUCERS[name]()[0], tmp_path / "m.xml", options=options).rewrites
+    assert agrees(name, **options)
 
 
 @pytest.mark.parametrize("name", WORKAROUNDS)

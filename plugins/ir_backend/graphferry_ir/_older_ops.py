@@ -20,8 +20,8 @@ def _pad(ir: Target, outputs: _Outputs, *operands: Operand, pad_mode: str) -> _R
 
 
 def _top_k(ir: Target, outputs: _Outputs, x: Value, k: Value, *, stable: bool, **rest: Any) -> _Results:
-    """TopK-3 has no stable sort, but of equal values it finds the first."""
-    if stable and k.ints() not in ((0,), (1,)):
+    """TopK-3 has no stable sort."""
+    if stable and k.ints() != (0,):
         raise Unsupported("this release has no stable TopK")
     return ir.many("TopK", outputs, x, k, **rest, version="opset3")
 

@@ -53,6 +53,7 @@ def graphferry_passes() -> list[Pass]:
         Pass("free-rounding", "simplified", _mark_free_rounding, backend="ir"),
         Pass("fusion-barriers", "lowered", _insert_barriers, backend="ir"),
         Pass("int8-boundaries", "lowered", _insert_boundaries, backend="ir"),
+        Pass("keep-float32", "lowered", _mark_precise, backend="ir"),
     ]
 
 
@@ -101,6 +102,12 @@ def _read(source: Path, options: Mapping[str, Any]) -> Model:
     from graphferry_ir._read.importer import read
 
     return read(source)
+
+
+def _mark_precise(model: Model, context: PassContext) -> bool:
+    from graphferry_ir._workarounds._precise import mark_precise
+
+    return mark_precise(model, context)
 
 
 def _write(model: Model, export: Export) -> None:

@@ -18,16 +18,22 @@ _FIRST_WITH_OPSET = {
 }
 _T = ElementType
 _FIRST_WITH_TYPE: dict[ElementType | None, str] = {
-    _T.STRING: "2023.3",
+    **dict.fromkeys([_T.STRING, _T.INT4, _T.UINT4], "2023.3"),  # 2022.3 swaps the halves of a byte.
     **dict.fromkeys([_T.FLOAT8E4M3FN, _T.FLOAT8E5M2, _T.FLOAT8E8M0, _T.FLOAT4E2M1], "2024.6"),
     _T.UINT2: "2026.5",
 }
 _FAULT = "fixed_in"
+_FAULTS_SINCE = "2024.6"  # The work-arounds for earlier ones would slow every file down.
 
 
 def release_of(options: Mapping[str, Any]) -> str:
     """The tested release to write for: the newest that is not after the one that the options name."""
     return _tested(options.get("openvino", ""))
+
+
+def faults_since(options: Mapping[str, Any]) -> str:
+    """The oldest release whose faults are worked round."""
+    return _tested(options.get("openvino") or _FAULTS_SINCE)
 
 
 @functools.lru_cache(maxsize=16)

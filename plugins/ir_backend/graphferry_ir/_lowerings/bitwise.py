@@ -4,6 +4,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target, broadcast
 from graphferry_ir._lowerings._integers import warn_of_wide_constants
+from graphferry_ir._workarounds.kernels._inline import signed_shift
 
 lowers = Lowerings()
 
@@ -16,8 +17,6 @@ def binary(ir: Target, a: Value, b: Value) -> Value:
 
 @lowers("BitwiseNot")
 def invert(ir: Target, x: Value) -> Value:
-    if x.type is ElementType.UINT16:
-        raise Unsupported("the CPU device would set the upper half of the int32 in which it holds a uint16")
     if x.type is ElementType.UINT64:
         ir.op.warn("OpenVINO's CPU device computes uint64 in 32 bits, too few for an inverted value")
     return ir.BitwiseNot(x)
@@ -37,7 +36,7 @@ def shift(ir: Target, x: Value, count: Value, *, direction: str) -> Value:
     if last > 31 and steps.fact.value is not None and steps.fact.value.numpy().max(initial=0) > 31:
         op.warn(f"OpenVINO's CPU device computes {x.type} in 32 bits, too few for this shift")
     moved = _shifted(ir, direction, wide, steps)
-    if direction == "RIGHT" and x.type is ElementType.UINT32:  # Clear the copies of int32's sign.
+    if direction == "RIGHT" and x.type is ElementType.UINT32 and signed_shift.applies(ir):
         copies = _shifted(ir, "LEFT", ir.scalar(-2, like=wide), op.Sub(last, steps))
         moved = op.BitwiseAnd(moved, op.BitwiseNot(copies))
     always_fits = fits.fact.value is not None and fits.fact.value.numpy().all()

@@ -8,6 +8,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Array, ElementType, Fact, Tensor, Value
 from graphferry.opset import Lowerings, Target
 from graphferry.postponed import make_postponed_constant
+from graphferry_ir._releases import first_with_type, release_of
 from graphferry_ir._vocabulary import type_name
 
 lowers = Lowerings()
@@ -18,6 +19,11 @@ _WIDER = {
     _T.INT2: _T.INT4, _T.FLOAT6E2M3: _T.FLOAT8E4M3FN, _T.FLOAT6E3M2: _T.FLOAT8E4M3FN,
     _T.FLOAT8E4M3FNUZ: _T.FLOAT16, _T.FLOAT8E5M2FNUZ: _T.FLOAT16,
 }  # fmt: skip
+# The same for the types that older releases lack.
+_OLDER = {
+    _T.UINT2: _T.UINT4, _T.UINT4: _T.UINT8, _T.INT4: _T.INT8, _T.FLOAT4E2M1: _T.FLOAT16,
+    _T.FLOAT8E4M3FN: _T.FLOAT16, _T.FLOAT8E5M2: _T.FLOAT16, _T.FLOAT8E8M0: _T.FLOAT,
+}  # fmt: skip
 _GREATEST = {_T.FLOAT8E4M3FN: 448.0, _T.FLOAT8E5M2: 57344.0}
 
 
@@ -26,8 +32,8 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
     target = ElementType(to)
     if _T.STRING in (x.type, target):
         raise Unsupported("IR cannot convert between strings and numbers")
-    if x.type in _WIDER and x.fact.value is not None:
-        x = _widened(ir, x.fact.value, x.name)
+    if x.fact.value is not None and (stored := _stored_type(ir, x.type)) is not x.type:
+        x = _widened(ir, x.fact.value, stored, x.name)
     type_name(x.type)
     if target is _T.BOOL and x.type.is_float:  # Convert makes NaN false.
         real = x if x.type.bits > 8 else ir.op.cast(x, _T.FLOAT)
@@ -41,11 +47,17 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
     return _convert(ir, x, target)
 
 
-def _widened(ir: Target, tensor: Tensor, name: str) -> Value:
-    wider = _WIDER[tensor.type]
+def _stored_type(ir: Target, type: ElementType) -> ElementType:
+    """The narrowest type of the chosen release that holds every value of a type."""
+    type = _WIDER.get(type, type)
+    while type in _OLDER and first_with_type(type) > release_of(ir.options):
+        type = _OLDER[type]
+    return type
 
+
+def _widened(ir: Target, tensor: Tensor, wider: ElementType, name: str) -> Value:
     def make() -> Array:
-        return tensor.numpy().astype(np.float16 if wider.is_float else np.int8).astype(wider.dtype)
+        return tensor.numpy().astype(np.float32 if wider.is_float else np.int8).astype(wider.dtype)
 
     return make_postponed_constant(ir.op.graph, wider, tensor.shape, make, f"{name}/widened")
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
@@ -85,13 +86,11 @@ def round_(ir: Target, x: Value) -> Value:
 
 
 @lowers("IsInf", "IsNaN")
-def classify(ir: Target, x: Value, **signs: int) -> Value:
-    """These become comparisons: fused, IR's own ops can spoil the operand for its other readers."""
+def classify(ir: Target, x: Value, **signs: Any) -> Value:
     if x.type.bits <= 8:
         return ir.op.call(ir.node.op, ir.op.cast(x, ElementType.FLOAT), **signs)
-    if ir.node.op == "IsInf":
-        raise Unsupported
-    return _chain(ir, "NotEqual", x, x)
+    signs = {name: bool(flag) for name, flag in signs.items()}
+    return ir.call(ir.node.op, x, **signs)
 
 
 @lowers("Clip")

@@ -9,6 +9,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
 from graphferry_ir._lowerings._text import refuse_strings
+from graphferry_ir._workarounds.kernels._inline import shared_stream
 
 lowers = Lowerings()
 
@@ -82,27 +83,14 @@ def non_zero(ir: Target, x: Value) -> Value:
 
 @lowers("Unique")
 def unique(ir: Target, x: Value, *, axis: int | None, sorted: int) -> Sequence[Value]:
-    """The CPU device errs on any axis but the first, and when it is not to sort. So that is done here."""
     if x.type is ElementType.STRING:
         raise Unsupported("IR cannot sort strings")
-    op = ir.op
-    x, axis = (op.Reshape(x, [-1]), 0) if axis is None else (x, normal_axis(axis, x.rank))
-    perm = [axis, *(k for k in range(x.rank) if k != axis)]
-    x = op.Transpose(x, perm=perm)
+    x, axis = (ir.op.Reshape(x, [-1]), 0) if axis is None else (x, normal_axis(axis, x.rank))
     count = unknown_shape(1)
-    facts = [Fact(x.type, count + x.shape[1:]), *(Fact(_INT64, s) for s in (count, x.shape[:1], count))]
-    operands = [x, op.constant(0)] if x.rank > 1 else [x]
+    values = Fact(x.type, x.shape[:axis] + count + x.shape[axis + 1 :])
+    facts = [values, *(Fact(_INT64, shape) for shape in (count, (x.shape[axis],), count))]
     types = {"index_element_type": "i64", "count_element_type": "i64"}
-    values, firsts, inverse, counts = ir.many("Unique", facts, *operands, sorted=True, **types)
-    if not sorted:
-        firsts, order = op.many("TopK", 2, firsts, op.Shape(firsts), largest=0)
-        places = op.ScatterElements(order, order, op.Range(0, op.dim(order, 0), 1))
-        values, inverse, counts = (
-            op.Gather(values, order),
-            op.Gather(places, inverse),
-            op.Gather(counts, order),
-        )
-    return op.Transpose(values, perm=[perm.index(k) for k in range(x.rank)]), firsts, inverse, counts
+    return ir.many("Unique", facts, x, *[axis] if x.rank > 1 else [], sorted=bool(sorted), **types)
 
 
 @lowers("RandomUniformLike")
@@ -119,10 +107,10 @@ def random_uniform(
         return ir.RandomUniform(op.Shape(x), 0.0, 1.0, output_type="f32", out=fact, **seeds)
 
     if seed is None:
-        # With seeds of 0 the runtime goes by the clock, so that all nodes draw the same numbers. Adding
-        # a stream of this node's own, modulo 1, makes them independent.
-        total = op.Add(draw(0, 0), draw(2, zlib.crc32(ir.node.name.encode(errors="replace"))))
-        unit = op.Mod(total, 1, fmod=1)
+        unit = draw(0, 0)  # The runtime then goes by the clock.
+        if shared_stream.applies(ir):  # A stream of this node's own, added modulo 1, makes it independent.
+            own = draw(2, zlib.crc32(ir.node.name.encode(errors="replace")))
+            unit = op.Mod(op.Add(unit, own), 1, fmod=1)
     else:
         unit = draw(1, int.from_bytes(struct.pack("<f", seed), "little"))
     return op.cast(unit if (low, high) == (0, 1) else op.Add(op.Mul(unit, high - low), low), type)

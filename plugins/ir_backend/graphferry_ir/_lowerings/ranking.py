@@ -3,11 +3,12 @@
 from graphferry.graph import ElementType, Expr, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, normal_axis
 from graphferry_ir._releases import first_with_op, release_of
+from graphferry_ir._workarounds.kernels._inline import empty_sort
 
 lowers = Lowerings()
 
 _MAX_STABLE_WORK = 1 << 15  # The CPU device's stable sort takes length * k steps, and this many are cheap.
-_MAX_KEY = 2**31 - 1
+_MAX_KEY = 0x7F800000  # Keys from 0 up to this keep their order even if their bits are read as floats.
 
 
 @lowers("TopK")
@@ -17,7 +18,8 @@ def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: in
     length, count = x.shape[axis], ir.node.outputs[0].shape[axis]
     most = bounds(length)[1]
     is_cheap = most * min(bounds(count)[1], most) <= _MAX_STABLE_WORK
-    if count in (0, 1) or (is_cheap and release_of(ir.options) >= first_with_op("TopK")):
+    has_stable_sort = release_of(ir.options) >= first_with_op("TopK")
+    if count == 0 or (has_stable_sort and (count == 1 or is_cheap)):
         return _sort(ir, x, k, axis, largest, stable=True)
     values, indices = _sort(ir, x, k, axis, largest)
     if not ir.op.wants(1):
@@ -29,7 +31,7 @@ def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: in
 
 def _sort(ir: Target, x: Value, k: Value, axis: int, largest: int, stable: bool = False) -> tuple[Value, ...]:
     op, shape = ir.op, ir.node.outputs[0].shape
-    padded = not stable and bounds(shape[axis])[0] <= 0  # The CPU device's unstable sort crashes if k is 0.
+    padded = not stable and bounds(shape[axis])[0] <= 0 and empty_sort.applies(ir)
     if padded:
         shape = (*shape[:axis], Expr.unknown(), *shape[axis + 1 :])
     results = ir.many(
@@ -55,10 +57,12 @@ def _with_ties_in_order(
     earlier, last = op.Slice(led, [0], [-1], [axis]), op.Slice(led, [-1], [_MAX_KEY], [axis])
 
     # Of the elements that equal the last value taken, those with the lowest indices belong in the result.
-    places = op.Reshape(op.Range(0, length, 1), [-1] + [1] * (x.rank - axis - 1))
+    places = op.Reshape(op.Range(1, op.Add(length, 1), 1), [-1] + [1] * (x.rank - axis - 1))
     is_ahead = op.Greater(x, last) if largest else op.Less(x, last)
-    keys = op.Where(is_ahead, -1, op.Where(op.Equal(x, last), places, length))
+    keys = op.Where(is_ahead, 0, op.Where(op.Equal(x, last), places, op.Add(length, 1)))
     chosen = op.Where(op.Equal(values, last), _sort(ir, keys, k, axis, largest=0)[1], indices)
+    if ir.node.outputs[0].shape[axis] == 1:
+        return chosen
 
     # Within each run of equal values, the indices ascend.
     runs = op.CumSum(op.Cast(op.Not(op.Equal(values, earlier)), to=ElementType.INT64), axis)

@@ -5,6 +5,7 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target, known_dim
+from graphferry_ir._workarounds.kernels._inline import fixed_state
 
 lowers = Lowerings()
 
@@ -39,8 +40,8 @@ def _sequence(
         return value if layout else op.Transpose(value, perm=(1, 0, 2))
 
     x, initial = batch_first(x), [state and batch_first(state) for state in initial]
-    for state in filter(None, initial):  # The CPU device fails on a state that fixes a batch that x does not.
-        if state.fact.static_shape and x.shape[0] != state.shape[0]:
+    for state in filter(None, initial):
+        if state.fact.static_shape and x.shape[0] != state.shape[0] and fixed_state.applies(ir):
             x = op.Reshape(x, [known_dim(state, 0), 0, 0])
     batch, steps, _ = x.shape
     zeros = op.Expand(op.constant(0, x.type), [op.dim(x, 0), directions, hidden])

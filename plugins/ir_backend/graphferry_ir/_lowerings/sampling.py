@@ -5,6 +5,7 @@ import math
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Expr, Fact, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._workarounds.kernels._inline import huge_limit
 
 lowers = Lowerings()
 
@@ -41,7 +42,7 @@ def roi_align(
 ) -> Value:
     if mode != "avg" or coordinate_transformation_mode not in _ALIGNMENTS:
         raise Unsupported("IR's ROIAlign agrees with ONNX's only when it averages")
-    y = ir.ROIAlign(
+    return ir.ROIAlign(
         x,
         rois,
         images,
@@ -53,12 +54,6 @@ def roi_align(
         aligned_mode=_ALIGNMENTS[coordinate_transformation_mode],
         out=ir.node.outputs[0].fact,
     )
-    if sampling_ratio > 0 or coordinate_transformation_mode != "half_pixel":
-        return y
-    # A region with no area has no samples. Their mean is zero in ONNX, and NaN on the CPU device.
-    op = ir.op
-    sides = op.Sub(op.Slice(rois, [2], [4], [1]), op.Slice(rois, [0], [2], [1]))
-    return op.Where(op.Unsqueeze(op.Greater(op.ReduceMin(sides, [1]), 0), [2, 3]), y, 0)
 
 
 @lowers("NonMaxSuppression")
@@ -80,12 +75,13 @@ def non_max_suppression(
     # IR suppresses an overlap that equals the threshold and ONNX does not, so it gets the next float up.
     overlap = scalar(overlap, 0.0)
     overlap = op.Add(overlap, op.Max(op.Mul(overlap, 0.6 * 2**-23), 1e-30))
+    most = op.Max(scalar(most, 0), 0)
     selected, _, count = ir.many(
         "NonMaxSuppression",
         [Fact(ElementType.INT64, (Expr.unknown(), 3)), ElementType.FLOAT, Fact(ElementType.INT64, (1,))],
         boxes,
         scores,
-        op.Min(op.Max(scalar(most, 0), 0), op.dim(boxes, 1)),  # A huge limit crashes the CPU device.
+        op.Min(most, op.dim(boxes, 1)) if huge_limit.applies(ir) else most,
         overlap,
         scalar(least_score, -math.inf),
         box_encoding="center" if center_point_box else "corner",

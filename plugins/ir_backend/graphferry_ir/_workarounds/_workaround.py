@@ -13,9 +13,11 @@ from typing import Any, TypeAlias, TypeVar
 from graphferry.errors import Unsupported, UsageError
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Target
-from graphferry_ir._releases import first_with_op, mark_fault, release_of
+from graphferry_ir._releases import faults_since, first_with_op, mark_fault, release_of
 
 Separator: TypeAlias = Callable[..., Iterable[Value]]
+Marker: TypeAlias = Callable[..., Iterable[Node]]
+_M = TypeVar("_M", bound=Marker)
 _F = TypeVar("_F", bound=Callable[..., Any])
 _S = TypeVar("_S", bound=Separator)
 
@@ -29,10 +31,11 @@ class Workaround:
     devices: tuple[str, ...] = ("CPU", "GPU", "NPU")
     """Narrow this only on evidence: devices share most of their rewrites."""
     only_on: str = ""
-    """The kind of machine that shows the fault, if not all do. The tests look for it only there."""
+    """The kind of machine or the releases that show the fault, if not all do. It is tested only there."""
     fixed_in: str = ""
-    """The first tested release without the fault. A file for that one or later only records the need."""
+    """The first tested release without the fault. A file for it only records the need."""
     separators: list[tuple[str, Separator]] = field(default_factory=list, repr=False)
+    markers: list[tuple[str, Marker]] = field(default_factory=list, repr=False)
 
     def is_on(self, options: Mapping[str, Any]) -> bool:
         device = options.get("device")
@@ -40,7 +43,7 @@ class Workaround:
 
     def is_due(self, node: Node, options: Mapping[str, Any]) -> bool:
         """Whether the chosen release has the fault that a node would meet. If not, the node is marked."""
-        if not self.fixed_in or release_of(options) < self.fixed_in:
+        if not self.fixed_in or faults_since(options) < self.fixed_in:
             return True
         mark_fault(node, self.fixed_in, self.name)
         return False
@@ -56,6 +59,15 @@ class Workaround:
 
         def register(rule: _S) -> _S:
             self.separators.extend((op_type, rule) for op_type in op_types)
+            return rule
+
+        return register
+
+    def keeps_float32(self, *op_types: str) -> Callable[[_M], _M]:
+        """Register `rule(result, *operands)` for IR's ops. It yields the layers to mark `precise`."""
+
+        def register(rule: _M) -> _M:
+            self.markers.extend((op_type, rule) for op_type in op_types)
             return rule
 
         return register
@@ -88,7 +100,7 @@ def with_fusion_barrier(ir: Target, x: Value) -> Value:
 def workarounds(*packages: str) -> dict[str, Workaround]:
     """Those that the modules of some subpackages define, by name. By default, all."""
     found: dict[str, Workaround] = {}
-    for package in packages or ("fusions", "kernels"):
+    for package in packages or ("fusions", "kernels", "precision"):
         parent = importlib.import_module(f"{__package__}.{package}")
         for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
             members = vars(importlib.import_module(module.name)).values()

@@ -9,9 +9,10 @@ from graphferry.errors import OutputError, Unsupported
 from graphferry.formats import UniqueNames
 from graphferry.graph import ElementType, Graph, Model, Node, Value, source_names
 from graphferry.plugin import Export, OutputFile
-from graphferry_ir._releases import oldest_release
+from graphferry_ir._releases import oldest_release, release_of
 from graphferry_ir._vocabulary import KEEP_FLOAT32, VERSIONS, attribute_text, shape_text, type_name
 from graphferry_ir._write.bodies import Bodies
+from graphferry_ir._write.constants import is_shared, unshare_constants
 from graphferry_ir._write.interface import interface_names, separate_outputs
 from graphferry_ir._write.layers import END, Layer
 from graphferry_ir._write.model_info import input_layouts, model_info
@@ -30,6 +31,8 @@ def write(model: Model, export: Export, runtime_options: Mapping[str, str] = {})
     weights = Weights(export, export.open(export.path.with_suffix(".bin")))
     attach_states(model)
     separate_outputs(graph, export.options)
+    if release_of(export.options) < "2025.4":  # Those are slow even without the source names.
+        unshare_constants(graph)
     export.note(oldest_release(graph, export.options))
     # Unbuffered, so that what is already text can go to the file between lxml's own writes.
     with etree.xmlfile(document, encoding="utf-8", buffered=False) as xml:
@@ -122,7 +125,7 @@ class _Writer:
             data,
             len(node.inputs),
             [(value.fact, self._names(value)) for value in node.outputs],
-            xml_text(",".join(source_names(node))),
+            "" if is_shared(node) else xml_text(",".join(source_names(node))),
             node.op_type == "Convert" and _widens_weights(node),
             KEEP_FLOAT32 in node.rt_info,
         ).encode()

@@ -121,8 +121,12 @@ def power(a: Array, b: Array) -> Any:
 
 @rules.decomposes("Clip")
 def clip_by_extremes(op: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    x = x if low is None else op.Max(x, op.Reshape(low, []))
-    return x if high is None else op.Min(x, op.Reshape(high, []))
+    for extreme, bound, limit in ("Max", low, -math.inf), ("Min", high, math.inf):
+        if bound is not None and (
+            bound.fact.value is None or bound.fact.value.numpy().ravel().tolist() != [limit]
+        ):
+            x = op.call(extreme, x, op.Reshape(bound, []))
+    return x
 
 
 @rules.decomposes("Reciprocal")

@@ -137,10 +137,10 @@ def rms_normalization_facts(x: Value, scale: Value, *, axis: int) -> Fact:
 def rms_normalization(
     op: Builder, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int
 ) -> Value:
-    """This order of ops is the one that runtimes recognise and fuse."""
+    """This order of ops is the one that runtimes recognise, to fuse it and to keep it out of float16."""
     wide = _stashed(op, x, stash_type)
     mean = op.ReduceMean(op.Pow(wide, op.constant(2, wide.type)), _axes_from(axis, x))
-    inverse = op.Pow(op.Sqrt(op.Add(mean, epsilon)), op.constant(-1, wide.type))
+    inverse = op.Div(1, op.Sqrt(op.Add(mean, epsilon)))
     return op.Mul(scale, op.cast(op.Mul(wide, inverse), scale.type))
 
 

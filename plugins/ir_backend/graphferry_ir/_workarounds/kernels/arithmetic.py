@@ -27,7 +27,7 @@ tied_quotient = Workaround(
 )
 remainder = Workaround("remainder-at-infinity", "`Mod` gives NaN for an infinite divisor, and loses -0.")
 clamped_infinity = Workaround(
-    "infinite-constant-clamped", "An infinite bfloat16 or float64 constant becomes ±3.4e38."
+    "infinite-constant-clamped", "An infinite constant becomes finite when a device narrows its type."
 )
 unordered = Workaround("nan-compares-greater", "NaN is greater than any number.", only_on="AVX-512")
 last_axis_slopes = Workaround(
@@ -69,7 +69,7 @@ def float_remainder(ir: Target, a: Value, b: Value, *, fmod: int) -> Value | Seq
 @lowers("Equal")
 @clamped_infinity.lowering
 def equal_to_infinity(ir: Target, a: Value, b: Value) -> Value | None:
-    for x, limit in ((a, b), (b, a)) if a.type in (ElementType.BFLOAT16, ElementType.DOUBLE) else ():
+    for x, limit in ((a, b), (b, a)) if a.type.is_float else ():
         if (number := number_in(limit)) in (-math.inf, math.inf):
             return ir.op.call("GreaterOrEqual" if number == math.inf else "LessOrEqual", x, limit)
     return None

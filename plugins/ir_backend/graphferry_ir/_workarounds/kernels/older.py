@@ -1,0 +1,30 @@
+"""Ops that older releases compute wrongly, or cannot compile."""
+
+from graphferry.graph import ElementType, Value
+from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings.movement import slice_
+from graphferry_ir._workarounds._workaround import Workaround
+
+lowers = Lowerings()
+
+far_end = Workaround(
+    "slice-end-taken-as-size",
+    "A `Slice` of a dynamic axis sets memory aside for as many elements as its end allows.",
+    only_on="2022.3",
+    fixed_in="2023.3",
+)
+
+_FAR, _END = 10**9, 2**63 - 1  # TensorFlow's exporter writes the first for "to the end".
+
+
+@lowers("Slice")
+@far_end.lowering
+def slice_to_the_end(
+    ir: Target, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value | None:
+    """The release knows only the greatest int64 for no end at all."""
+    known = ends.ints() or ()
+    if not any(_FAR <= end < _END for end in known) or x.fact.static_shape:
+        return None
+    starts, steps = ir.op.cast(starts, ElementType.INT64), steps and ir.op.cast(steps, ElementType.INT64)
+    return slice_(ir, x, starts, ir.op.dims([_END if end >= _FAR else end for end in known]), axes, steps)

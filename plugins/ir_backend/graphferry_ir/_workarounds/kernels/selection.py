@@ -1,0 +1,96 @@
+"""Ops that sort, select or classify elements, in forms that a device gets wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.graph import ElementType, Fact, Value
+from graphferry.opset import Lowerings, Target, normal_axis
+from graphferry_ir._lowerings.indexing import unique
+from graphferry_ir._lowerings.ranking import top_k
+from graphferry_ir._lowerings.sampling import roi_align
+from graphferry_ir._workarounds._workaround import Workaround, with_fusion_barrier
+
+lowers = Lowerings()
+
+float_bits = Workaround(
+    "top-k-reads-integers-as-floats",
+    "`TopK` compares the bits of integers as floats, so negative ones are NaN.",
+    devices=("CPU",),
+    only_on="ARM",
+)
+unique_order = Workaround(
+    "unique-misorders", "`Unique` errs when it is not to sort, and has erred on later axes."
+)
+empty_region = Workaround("empty-region-is-nan", "`RoiAlign` gives NaN for a region with no area.")
+spoiled_operand = Workaround(
+    "classifier-spoils-operand", "A fused `IsInf` or `IsNaN` can overwrite its operand for the other readers."
+)
+inverted_half = Workaround("uint16-inverted-as-int32", "`BitwiseNot` sets bits above those of a uint16.")
+
+_OFFSET = 2**23  # Float32 holds the sums, in case a device adds in it.
+
+
+@lowers("TopK")
+@float_bits.lowering
+def sort_positive_keys(ir: Target, x: Value, k: Value, **attributes: Any) -> Sequence[Value] | None:
+    """Raise the integers above zero, unless some are so large that they could overflow."""
+    if not x.type.is_integer or (x.type.is_unsigned and x.type.bits >= 32):
+        return None
+    op, wide = ir.op, x if x.type.bits >= 32 else ir.op.cast(x, ElementType.INT32)
+    offset = ir.scalar(_OFFSET, like=wide)
+    if wide is x:
+        real = op.cast(x, ElementType.FLOAT)
+        peak = ir.ReduceMax(real, op.dims(range(x.rank)), keep_dims=False, out=Fact(real.type, ()))
+        offset = with_fusion_barrier(
+            ir, op.cast(op.Where(op.Less(peak, _OFFSET), float(_OFFSET), 0.0), x.type)
+        )
+    values, indices = top_k(ir, op.Add(wide, offset), k, **attributes)
+    return op.cast(op.Sub(values, offset), x.type), indices
+
+
+@lowers("Unique")
+@unique_order.lowering
+def sorted_rows(ir: Target, x: Value, *, axis: int | None, sorted: int) -> Sequence[Value] | None:
+    """Sort along the first axis, and then restore the order of appearance."""
+    axis = None if axis is None else normal_axis(axis, x.rank)
+    if sorted and not axis:
+        return None
+    op, perm = ir.op, [axis, *(k for k in range(x.rank) if k != axis)] if axis else None
+    rows = op.Transpose(x, perm=perm) if perm else x
+    values, firsts, inverse, counts = unique(ir, rows, axis=axis and 0, sorted=1)
+    if not sorted:
+        firsts, order = op.many("TopK", 2, firsts, op.Shape(firsts), largest=0)
+        places = op.ScatterElements(order, order, op.Range(0, op.dim(order, 0), 1))
+        values, counts, inverse = (
+            op.Gather(values, order),
+            op.Gather(counts, order),
+            op.Gather(places, inverse),
+        )
+    if perm:
+        values = op.Transpose(values, perm=[perm.index(k) for k in range(x.rank)])
+    return values, firsts, inverse, counts
+
+
+@lowers("RoiAlign")
+@empty_region.lowering
+def zero_empty_regions(ir: Target, x: Value, rois: Value, images: Value, **attributes: Any) -> Value | None:
+    """Such a region has no samples, and their mean is zero in ONNX."""
+    if attributes["sampling_ratio"] > 0 or attributes["coordinate_transformation_mode"] != "half_pixel":
+        return None
+    op, y = ir.op, roi_align(ir, x, rois, images, **attributes)
+    sides = op.Sub(op.Slice(rois, [2], [4], [1]), op.Slice(rois, [0], [2], [1]))
+    return op.Where(op.Unsqueeze(op.Greater(op.ReduceMin(sides, [1]), 0), [2, 3]), y, 0)
+
+
+@lowers("IsInf", "IsNaN")
+@spoiled_operand.lowering
+def classify_by_comparison(ir: Target, x: Value, **signs: int) -> Value | Sequence[Value | None] | None:
+    if x.type.bits <= 8:
+        return None
+    return ir.decomposed() if ir.node.op == "IsInf" else ir.NotEqual(x, x, auto_broadcast="numpy")
+
+
+@lowers("BitwiseNot")
+@inverted_half.lowering
+def invert_by_subtraction(ir: Target, x: Value) -> Sequence[Value | None] | None:
+    return ir.decomposed() if x.type is ElementType.UINT16 else None

@@ -1,0 +1,47 @@
+"""Faults of float16, of ARM, of the GPU device and of older releases."""
+
+import numpy as np
+
+from support import noise
+from support.reproducers import case
+
+CASES = {
+    "squares-overflow-float16": lambda: case(
+        "float[2,64] x",
+        "q = Mul (x, x)  m = ReduceMean (q, last)  r = Sqrt (m)  y = Div (x, r)",
+        x=noise(2, 64) * 500,
+        last=[1],
+    ),
+    "sums-overflow-float16": lambda: case(
+        "float[2,512] x", "s = ReduceSum (x, last)  y = Div (x, s)", x=noise(2, 512) + 300, last=[1]
+    ),
+    "codes-overflow-float16": lambda: case(
+        "uint8[2,64] x, int8[64,4] w",
+        "p = MatMulInteger (x, w)  f = Cast <to = 1> (p)  y = Mul (f, scale)",
+        x=np.full((2, 64), 200, np.uint8),
+        w=np.full((64, 4), 50, np.int8),
+        scale=np.float32(2**-13),
+    ),
+    "integers-rounded-to-float16": lambda: case(
+        "int32[3] x", "f = Cast <to = 1> (x)  y = Sin (f)", x=np.int32([2049, 2051, 4098])
+    ),
+    "constants-beyond-float16": lambda: case(
+        "float[2] x", "m = Max (x, floor)  y = Log (m)", x=np.float32([0, 1]), floor=np.float32(1e-10)
+    ),
+    "inputs-compared-in-float16": lambda: case(
+        "float[2] x", "y = Less (x, limit)", x=np.float32([5000.5, 1e5]), limit=np.float32([5001, 2e5])
+    ),
+    "top-k-reads-integers-as-floats": lambda: case(
+        "int32[2,3] x", "y = ArgMax <axis = 1> (x)", x=np.int32([[-5, -1, -9], [-1, 4, 2]])
+    ),
+    "slice-end-taken-as-size": lambda: case(
+        "float[n,512,256] x", "y = Slice (x, first, far)", x=(1, 512, 256), first=[0], far=[10**9]
+    ),
+    "extreme-of-concat-made-elementwise": lambda: case(
+        "float[4] x, float[1] k",
+        "c = Concat <axis = 0> (x, k)  m = ReduceMax <keepdims = 0> (c, first)  y = Sub (c, m)",
+        x=(4,),
+        k=(1,),
+        first=[0],
+    ),
+}
