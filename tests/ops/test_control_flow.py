@@ -242,3 +242,26 @@ def test_scan_cannot_have_more_scanned_inputs_than_inputs(tmp_path):
     )
     with pytest.raises(InvalidModelError, match="num_scan_inputs"):
         convert(model, tmp_path)
+
+
+@pytest.mark.parametrize("stop", [1, 9])
+def test_a_flag_that_starts_as_a_scalar_and_is_assigned_by_adding_a_vector(stop):
+    """Paddle2ONNX writes a loop with a break so."""
+    model = parse(
+        """g (float[3] x, int64 stop) => (y) {
+            last, y = Loop <body = step (int64 i, bool on, int64[] done, float[3] s) => (more, again, next) {
+                hit = Equal (i, stop)
+                flag = If <then_branch = a () => (p) { p = Identity (one) },
+                           else_branch = b () => (q) { q = Add (done, nothing) }> (hit)
+                again = Add (flag, nothing)
+                more = Less (again, one)
+                next = Add (s, s)
+            }> (four, yes, zero, x)
+        }""",
+        zero=0,
+        one=1,
+        four=4,
+        nothing=[0],
+        yes=True,
+    )
+    check(model, {"x": noise(3), "stop": np.int64(stop)}, expected=[noise(3) * 2 ** min(stop + 1, 4)])

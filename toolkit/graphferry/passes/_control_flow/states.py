@@ -5,6 +5,7 @@ Exporters start such a value as a placeholder: a scalar, or an empty optional.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 from graphferry.errors import InvalidModelError
@@ -40,6 +41,10 @@ def settle_states(
         ranks[k] = next(
             (rank for rank, body in trials if body and _rank(body.outputs[1 + k]) == rank), ranks[k]
         )
+    if (trial := _body_with(node, ranks, ops)) and any(is_open(trial.outputs[1 + k]) for k in ranks):
+        with contextlib.suppress(InvalidModelError):  # The readers of an If in the body may agree on a rank.
+            resolve(trial)
+            ranks |= {k: found for k in ranks if (found := _rank(trial.outputs[1 + k])) is not None}
     body = _body_with(node, ranks, ops)
     if body is None or not _reads_alike(_body_with(node, stated, ops), body, ops):
         return False
