@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,12 @@ _OPTIONS = (
 
 @hookimpl
 def graphferry_backends() -> list[Backend]:
-    wants = ["resolve-control-flow", "fixed-ranks", "tie-weights"]
+    wants = ["resolve-control-flow", "fixed-ranks", "tie-weights", "fuse-attention"]
+    ir = Backend("ir", [".xml"], _write, options=_OPTIONS, target=_target)
+    genai = replace(ir, name="genai", suffixes=[], write=_write_folder, main_file="openvino_model.xml")
     return [
-        Backend(
-            "ir", [".xml"], _write, aliases=["openvino", "ov"], options=_OPTIONS, wants=wants, target=_target
-        )
+        replace(ir, aliases=["openvino", "ov"], wants=[*wants, "states"]),
+        replace(genai, wants=[*wants, "decoder"]),
     ]
 
 
@@ -114,3 +116,9 @@ def _write(model: Model, export: Export) -> None:
     from graphferry_ir._write.writer import write
 
     write(model, export)
+
+
+def _write_folder(model: Model, export: Export) -> None:
+    from graphferry_ir._write.folder import write_folder
+
+    write_folder(model, export)

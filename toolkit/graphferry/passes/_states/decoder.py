@@ -81,7 +81,7 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
         rewriter.rebuild(layer, own_padding)
     rewriter.finish(model, results, states, can_page=not obstacle)
 
-    if not own_padding and len(rewriter.paged) < len(caches):
+    if not own_padding and any(node.op == "Softmax" for node in graph):
         context.warn("the model may not hide padding, so give it no batch of prompts that differ in length")
     if renamed := [f"{name} is now {role}" for role, name in roles.items() if name != role]:
         context.note(f"By their use in the graph, {', '.join(renamed)}")
@@ -137,7 +137,7 @@ class _Rewriter:
     def __init__(self, graph: Graph, ports: Ports, context: PassContext) -> None:
         self._graph, self._ports, self._context = graph, ports, context
         self._is_flat = False
-        self.paged: dict[tuple[Cache, View], tuple[Value, Value]] = {}
+        self._paged: dict[tuple[Cache, View], tuple[Value, Value]] = {}
         """The new input and the new output of each cache that attention reads."""
         self._mask: Callable[[Causal, int], Value] = functools.cache(
             lambda mask, heads: build_mask(self._at_start(), ports, mask, heads)
@@ -197,13 +197,13 @@ class _Rewriter:
 
     def _extended(self, op: Builder, cache: Cache, view: View) -> Value:
         view = view._replace(factor=1.0)
-        if (cache, view) not in self.paged:
+        if (cache, view) not in self._paged:
             past = self._graph.add_input(
                 "", Fact(_FLOAT, (self._ports.batch, view.shape[1], PAST, view.shape[3]))
             )
             new = self._unflattened(op, op.cast(view.build(op, cache.new), _FLOAT))
-            self.paged[cache, view] = past, op.Concat(op.Gather(past, self._ports.beams), new, axis=2)
-        return self.paged[cache, view][1]
+            self._paged[cache, view] = past, op.Concat(op.Gather(past, self._ports.beams), new, axis=2)
+        return self._paged[cache, view][1]
 
     def finish(
         self, model: Model, results: dict[str, Value], states: Mapping[Value, str], can_page: bool
@@ -215,7 +215,7 @@ class _Rewriter:
         for past in kept:
             _reorder(op, past, ports)
         names = {past.name for past in kept}
-        for (cache, _), (past, present) in self.paged.items():
+        for (cache, _), (past, present) in self._paged.items():
             suffix = f"/{len(names)}" * (cache.past.name in names)
             past.names = (cache.past.name + suffix,)
             kept[past] = cache.output + suffix, present

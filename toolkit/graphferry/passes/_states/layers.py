@@ -45,7 +45,8 @@ def normalize(graph: Graph, ports: Ports, context: PassContext) -> None:
 def append_rows(graph: Graph, caches: Sequence[Cache], ports: Ports, context: PassContext) -> bool:
     """Replace each scatter into a cache by a Concat. Returns whether there was one.
 
-    Without padding they are the same. Such a model pads on the right, so its mask must be made anew.
+    Without padding they are the same. Such a model pads on the right, so it is shown no padding at all, and
+    its layers must be made to hide that.
     """
     prober = Prober(graph, ports, context.ops)
 
@@ -64,6 +65,11 @@ def append_rows(graph: Graph, caches: Sequence[Cache], ports: Ports, context: Pa
         past = padded and padded.node and padded.node.inputs[0]
         whole = Builder(graph, context.ops, cache.node).Concat(past, new, axis=cache.axis)
         replace_node(cache.node, [whole], [whole.node] if whole.node else [])
+    if scatters:
+        readers, op = ports.mask.consumers, Builder(graph, context.ops, next(iter(graph)))
+        ones = op.Expand(op.constant(1), op.Shape(ports.mask))
+        for node in readers:
+            node.set_inputs([ones if x is ports.mask and node.op != "Shape" else x for x in node.inputs])
     return bool(scatters)
 
 

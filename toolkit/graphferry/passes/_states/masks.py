@@ -59,7 +59,7 @@ def describe_mask(mask: Value | None, prober: Prober, keep: Callable[[Sizes], bo
             seen = int((_relative(bias, sizes)[0, :, -1] > HIDES).any(axis=0).sum())
             pair = Sizes(1, 1, 1)
             slopes = -_relative(as_bias(prober.compute(mask, pair), pair), pair)[0, :, 0, 0]
-            has_slopes = seen > 1 and slopes.any()
+            has_slopes = seen > 1 and slopes.any() and np.isfinite(slopes).all()
             found = Causal(seen if seen < sizes.total else 0, tuple(slopes.tolist()) if has_slopes else ())
         if not found.holds(bias, sizes):
             raise Unsupported(f"it is neither causal nor a sliding window at {sizes.total} tokens")
