@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
 import graphferry
-from support import TOOLKIT, check, check_op, make_model, noise
+from support import TOOLKIT, check, check_op, core, make_model, noise
 from support.routes import one_layer
 
 ML = "ai.onnx.ml"
@@ -198,10 +200,37 @@ def test_broken_trees_are_named(tmp_path, damage, reason):
         TOOLKIT.convert(model, tmp_path / "model.xml")
 
 
-def test_zip_map_is_refused_with_a_way_round(tmp_path):
-    nodes = [
-        helper.make_node("Softmax", ["x"], ["chances"]),
-        helper.make_node("ZipMap", ["chances"], ["y"], domain=ML, classlabels_int64s=range(5)),
-    ]
-    with pytest.raises(graphferry.GraphferryError, match="ask for the tensor 'chances'"):
-        TOOLKIT.convert(make_model(nodes, {"x": X}, ["y"]), tmp_path / "model.xml")
+@pytest.mark.parametrize("labels", [{"classlabels_int64s": range(5)}, {"classlabels_strings": list("abcdé")}])
+def test_zip_map_gives_the_scores_and_keeps_the_labels(tmp_path, labels):
+    model = make_model([helper.make_node("ZipMap", ["x"], ["y"], domain=ML, **labels)], {"x": X}, ["y"])
+    check(model, {"x": X}, expected=[X])
+    (warning,) = TOOLKIT.convert(model, tmp_path / "model.xml").warnings
+    assert "class_labels" in warning
+    kept = core().read_model(tmp_path / "model.xml").get_rt_info(["framework", "class_labels"]).astype(str)
+    assert json.loads(kept) == {"y": list(*labels.values())}
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_a_leaf_that_is_listed_twice(targets):
+    trees = forest("target", 3, 2, 2)
+    check_model(
+        "TreeEnsembleRegressor",
+        X,
+        n_targets=targets,
+        **trees | {"target_ids": [0] * len(trees["target_ids"])},
+    )
+
+
+def test_trees_that_each_score_one_class():
+    trees = forest("class", 9, 5, 1, growth=0.5)
+    trees["class_ids"] = [tree % 3 for tree in trees["class_treeids"]]
+    check_model("TreeEnsembleClassifier", HOLES, classlabels_int64s=[4, 2, 7], **trees)
+
+
+def test_infinite_features_and_thresholds():
+    trees = forest("target", 12, 3, 1)
+    extremes = np.float32([np.inf, -np.inf, 0, 3.4028235e38, np.nan])
+    trees["nodes_values"] = np.resize(extremes[:4], len(trees["nodes_values"])).tolist()
+    check_model(
+        "TreeEnsembleRegressor", np.random.default_rng(0).choice(extremes, (60, 5)), n_targets=1, **trees
+    )

@@ -17,7 +17,12 @@ def graphferry_frontends() -> list[Frontend]:
     folder = Option(
         "external_data_dir", "", "The folder of the side files, if they are not beside the model."
     )
-    return [Frontend("onnx", [".onnx"], _read, recognizes=_recognizes, accepts=_accepts, options=[folder])]
+    block = Option(
+        "nchwc_block", 0, "The channels in a block, 8 or 16, if onnxruntime saved the model in blocks."
+    )
+    return [
+        Frontend("onnx", [".onnx"], _read, recognizes=_recognizes, accepts=_accepts, options=[folder, block])
+    ]
 
 
 @hookimpl(trylast=True)
@@ -73,7 +78,9 @@ def _read(source: object, options: Mapping[str, Any]) -> Model:
     folder = Path(options["external_data_dir"]) if options["external_data_dir"] else None
     if folder and not folder.is_dir():
         raise UsageError(f"the external_data_dir {folder} is not a folder")
-    return read(source, folder)
+    if options["nchwc_block"] not in (0, 8, 16):
+        raise UsageError(f"the nchwc_block must be 8 or 16, not {options['nchwc_block']}")
+    return read(source, folder, options["nchwc_block"])
 
 
 def _keep_foreign_ops(model: Model, context: PassContext) -> bool:

@@ -42,6 +42,8 @@ class Text(NamedTuple):
 
     @staticmethod
     def of(ir: Target, x: Value) -> Text:
+        if x.node and x.node.op == "ir.StringTensorPack":  # Which also spares the runtime an empty tensor.
+            return Text(*filter(None, x.node.inputs))
         strings = _nothing(x) if x.fact.value is None else x.array()
         if strings is None:
             places, all_bytes = Fact(INT32, x.fact.shape), Fact(ElementType.UINT8, unknown_shape(1))

@@ -81,22 +81,11 @@ def _listed(attributes: dict[str, Any], name: str) -> Array:
     raise InvalidModelError(f"it has no {name}")
 
 
-def _matches(op: Builder, x: Value, keys: Array) -> Value:
-    """Whether each element equals each key, along a new last axis. NaN matches NaN."""
-    x = op.Unsqueeze(x, [-1])
-    equal = op.Equal(x, op.constant(keys))
-    if keys.dtype.kind == "f" and np.isnan(keys).any():
-        return op.Where(op.IsNaN(x), np.isnan(keys), op.And(equal, ~np.isnan(keys)))
-    return equal
-
-
 def _look_up(op: Builder, x: Value, keys: Array, values: Array, default: object) -> Value:
     if len(keys) != len(values):
         raise InvalidModelError(f"it has {len(keys)} keys for {len(values)} values")
-    places = op.Where(_matches(op, x, keys), np.arange(1, len(keys) + 1), op.constant(0))
-    return op.Gather(
-        np.insert(values, 0, np.array(default, values.dtype)), op.ReduceMax(places, [-1], keepdims=0)
-    )
+    places = op.call("graphferry.IndexIn", x, op.constant(keys))
+    return op.Gather(np.append(values, np.array([default], values.dtype)), places)
 
 
 @rules.decomposes(f"{ML}.LabelEncoder")
@@ -128,12 +117,27 @@ def one_hot_encoder(op: Builder, x: Value, *, zeros: int, **categories: Any) -> 
     if not zeros:
         op.warn("an unknown category gives zeros, since the converted model cannot fail as zeros=0 asks")
     keys = x if x.type is ElementType.STRING else op.cast(x, ElementType.INT64)
-    return op.cast(_matches(op, keys, _listed(categories, "cats")), _FLOAT)
+    listed = _listed(categories, "cats")
+    places = op.Unsqueeze(op.call("graphferry.IndexIn", keys, op.constant(listed)), [-1])
+    return op.cast(op.Equal(places, np.arange(len(listed), dtype=np.int32)), _FLOAT)
 
 
 @rules.decomposes(f"{ML}.ZipMap")
 def zip_map(op: Builder, scores: Value, **labels: Any) -> Value:
-    raise Unsupported(
-        f"a list of maps cannot be returned; ask for the tensor {scores.name!r} as an output instead "
-        "(--output), or export the model with zipmap=False"
+    """No format that is written has maps, and the keys are the same on every run."""
+    keys = labels.get("classlabels_strings") or labels.get("classlabels_int64s") or ()
+    scores = op.Unsqueeze(scores, [0]) if scores.rank == 1 else scores
+    if scores.rank != 2 or (isinstance(scores.shape[1], int) and scores.shape[1] != len(keys)):
+        raise InvalidModelError(f"it has {len(keys)} labels for scores of {scores.fact}")
+    shown = ", ".join(map(repr, keys[:5])) + ", ..." * (len(keys) > 5)
+    op.warn(
+        f"its list of maps becomes a tensor, with a row for each sample and a column for {shown}; "
+        "the labels are in the metadata, under class_labels"
     )
+    return scores
+
+
+@rules.decomposes(f"{ML}.CastMap", f"{ML}.DictVectorizer")
+def from_map(op: Builder, x: Value, **attributes: Any) -> Value:
+    result = op.node.outputs[0].name
+    raise Unsupported(f"a map cannot be an input; make the tensor {result!r} the input instead (--input)")

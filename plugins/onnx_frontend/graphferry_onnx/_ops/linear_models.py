@@ -14,6 +14,7 @@ rules = OpRules()
 
 _Floats: TypeAlias = tuple[float, ...]
 _MAX_SWEEPS = 100
+_MAX_UNROLLED = 12
 
 
 def _linear(op: Builder, x: Value, weights: Array, intercepts: _Floats) -> Value:
@@ -118,26 +119,41 @@ def _coupled(op: Builder, wins: Value, count: int) -> Value:
 
     It stops early and short of the solution, so each sample must stop at the same sweep here.
     """
-    identity = op.constant(np.eye(count, dtype=np.float32))
-    losses = op.Transpose(wins, perm=(0, 2, 1))
-    diagonal = op.ReduceSum(op.Mul(losses, losses), [2])
-    q = op.Sub(op.Mul(diagonal, identity), op.Mul(wins, losses))
+    wins = op.Transpose(wins, perm=(1, 2, 0))  # With the samples last, each op runs along them.
+    losses, identity = op.Transpose(wins, perm=(1, 0, 2)), np.eye(count, dtype=np.float32)[..., None]
+    diagonal = op.ReduceSum(op.Mul(losses, losses), [1], keepdims=0)
+    q, units = op.Sub(op.Mul(diagonal, identity), op.Mul(wins, losses)), op.constant(identity)
 
-    def residual(op: Builder, p: Value) -> Value:
-        product = op.MatMul(q, p)
-        return op.Sub(op.ReduceSum(op.Mul(p, product), [1]), product)
+    def adjust(op: Builder, k: Value, p: Value, qp: Value) -> list[Value]:
+        residual = op.Sub(op.ReduceSum(op.Mul(p, qp), [0]), op.Gather(qp, k))
+        change = op.Div(residual, op.Gather(diagonal, k))
+        pairs = (p, op.Gather(units, k)), (qp, op.Gather(q, k))
+        return [op.Div(op.Add(old, op.Mul(change, step)), op.Add(change, 1)) for old, step in pairs]
 
-    def adjust(op: Builder, k: Value, p: Value) -> list[Value]:
-        unit = op.Unsqueeze(op.Gather(identity, k), [1])
-        change = op.Mul(op.Div(residual(op, p), diagonal), unit)
-        return [op.Div(op.Add(p, change), op.Add(op.ReduceSum(change, [1]), 1))]
+    def is_settled(op: Builder, p: Value, qp: Value) -> Value:
+        residuals = op.Abs(op.Sub(op.ReduceSum(op.Mul(p, qp), [0]), qp))
+        return op.Less(op.ReduceSum(op.cast(op.Less(0.005 / count, residuals), ElementType.FLOAT), [0]), 0.5)
 
-    def sweep(op: Builder, iteration: Value, p: Value) -> list[Value]:
-        settled = op.Less(op.ReduceMax(op.Abs(residual(op, p)), [1]), 0.005 / count)
-        return [op.Where(settled, p, op.loop(count, [p], adjust)[0])]
+    def sweep(op: Builder, iteration: Value, p: Value, qp: Value, settled: Value) -> list[Value]:
+        state = list(op.loop(count, [p, qp], adjust)) if count > _MAX_UNROLLED else [p, qp]
+        for k in range(count if count <= _MAX_UNROLLED else 0):
+            state = adjust(op, op.constant(k), *state)
+        state = [op.Where(settled, old, new) for old, new in zip((p, qp), state, strict=True)]
+        return [*state, is_settled(op, *state)]
 
-    (p,) = op.loop(_MAX_SWEEPS, [op.Expand(op.constant(1 / count), op.Shape(diagonal))], sweep)
-    return op.Reshape(p, [op.dim(wins, 0), count], allowzero=1)
+    p, qp = op.Expand(op.constant(1 / count), op.Shape(diagonal)), op.ReduceMean(q, [1], keepdims=0)
+    results = op.loop(max(_MAX_SWEEPS, count), [p, qp, is_settled(op, p, qp)], sweep)
+    _stop_once_settled(op, results[0])
+    return op.Transpose(results[0], perm=(1, 0))
+
+
+def _stop_once_settled(op: Builder, result: Value) -> None:
+    """End a loop as soon as the flags that it carries last are all set."""
+    assert result.node is not None
+    inner = op.within(result.node.attributes["body"])
+    _, *state = inner.graph.outputs
+    pending = inner.ReduceSum(inner.cast(inner.Not(state[-1]), ElementType.FLOAT), keepdims=0)
+    inner.graph.set_outputs([inner.Less(0.5, pending), *state])
 
 
 @rules.decomposes(f"{ML}.SVMClassifier")

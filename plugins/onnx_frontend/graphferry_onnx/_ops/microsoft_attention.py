@@ -135,6 +135,7 @@ def multi_head_attention(
     score_bias: Value | None = None,
     past_key: Value | None = None,
     past_value: Value | None = None,
+    past_length: Value | None = None,
     *,
     num_heads: int,
     **settings: Any,
@@ -152,7 +153,13 @@ def multi_head_attention(
             start = op.Mul(op.dim(given[0], 2), k)
             x = op.Add(x, op.Slice(bias, [start], [op.Add(start, op.dim(x, 2))]))
         operands.append(split_heads(op, x, num_heads) if x.rank == 3 else x)
-    return _attend(op, operands, [past_key, past_value], mask, score_bias, **settings)
+    if not (past_length and past_key and past_value):
+        return _attend(op, operands, [past_key, past_value], mask, score_bias, **settings)
+    buffers = past_key, past_value  # Only their beginning is filled, and they keep their length.
+    pasts: list[Value | None] = [op.Slice(buffer, [0], op.dims(past_length), [2]) for buffer in buffers]
+    y, *filled = _attend(op, operands, pasts, mask, score_bias, **settings)
+    rests = (op.Slice(buffer, [op.dim(filled[0], 2)], [2**31 - 1], [2]) for buffer in buffers)
+    return [y, *(op.Concat(*parts, axis=2) for parts in zip(filled, rests, strict=True))]
 
 
 @rules.decomposes(_MS + "RotaryEmbedding")

@@ -21,7 +21,7 @@ _BNB_LEVELS = {
 }  # fmt: skip
 
 
-def _codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
+def unpacked_codes(op: Builder, packed: Value, shape: list[int], bits: int) -> Value:
     """The codes in bytes that hold several each. Every row of `shape` starts on a byte."""
     if bits not in _CODES:
         raise Unsupported(f"{bits=} is not supported")
@@ -79,11 +79,11 @@ def matmul_nbits(
     if block_size < 1 or block_size * bits % 8:
         raise InvalidModelError(f"blocks of {block_size} codes do not fill whole bytes")
     blocks = -(-K // block_size)
-    codes = _codes(op, packed, [N, blocks, block_size], bits)
+    codes = unpacked_codes(op, packed, [N, blocks, block_size], bits)
     if zero_points is None:
         zero_points = op.constant(2 ** (bits - 1), codes.type)
     elif zero_points.type is ElementType.UINT8:
-        zero_points = _codes(op, zero_points, [N, blocks], bits)
+        zero_points = unpacked_codes(op, zero_points, [N, blocks], bits)
     if padding := blocks * block_size - K:  # Cutting the weights instead would make the runtime expand them.
         a = op.Pad(a, [0, padding], None, [-1])
 
@@ -94,7 +94,7 @@ def matmul_nbits(
     return op.Gemm(a, op.Reshape(weights, [N, blocks * block_size]), bias, transB=1)
 
 
-@rules.decomposes(_BNB)
+@rules.decomposes(_BNB, defaults={"training_mode": 0, "transB": 1})
 def matmul_bnb4(
     op: Builder, a: Value, packed: Value, peaks: Value, *, K: int, N: int, block_size: int, quant_type: int
 ) -> Value:
@@ -127,9 +127,11 @@ def gather_block_quantized(
         if bits < 8 and normal_axis(quantize_axis, data.rank) != data.rank - 1:
             raise Unsupported("packed codes must be quantized along their last axis")
         shape = [known_dim(data, axis) for axis in range(data.rank)]
-        data = _codes(op, data, [*shape[:-1], shape[-1] * 8 // bits], bits)
+        data = unpacked_codes(op, data, [*shape[:-1], shape[-1] * 8 // bits], bits)
         if zero_points:
-            zero_points = _codes(op, zero_points, [known_dim(scales, k) for k in range(scales.rank)], bits)
+            zero_points = unpacked_codes(
+                op, zero_points, [known_dim(scales, k) for k in range(scales.rank)], bits
+            )
         else:
             zero_points = op.constant(2 ** (bits - 1), data.type)
     block_size = block_size or known_dim(data, quantize_axis)

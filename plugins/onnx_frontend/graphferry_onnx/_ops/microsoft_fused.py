@@ -111,7 +111,8 @@ def skip_simplified_layer_normalization(
 ) -> list[Value | None]:
     total = op.Add(_plus(op, x, bias), skip)
     inverse = _inverse_rms(op, total, -1, epsilon) if op.wants(2) else None
-    return [op.RMSNormalization(total, gamma, epsilon=epsilon), None, inverse, total]
+    mean = op.ConstantOfShape(op.dims(op.Shape(x, end=-1), 1)) if op.wants(1) else None  # None is subtracted.
+    return [op.RMSNormalization(total, gamma, epsilon=epsilon), mean, inverse, total]
 
 
 @rules.decomposes(_MS + "EmbedLayerNormalization")

@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, ElementType, Tensor, Value
 from graphferry.opset import Builder, OpRules
-from graphferry_onnx._ops._forest import AGGREGATES, MODES, Forest, aggregated, children_of, reached_leaves
+from graphferry_onnx._ops._forest import AGGREGATES, MODES, Forest, aggregated, children_of
 from graphferry_onnx._ops._scores import (
     ML,
     TRANSFORMS,
@@ -17,9 +17,11 @@ from graphferry_onnx._ops._scores import (
     rows,
     transformed,
 )
+from graphferry_onnx._ops._walk import reached_leaves
 
 rules = OpRules()
 
+_MAX_OWNED = 256
 _OPTIONAL = ("nodes_hitrates", "nodes_missing")
 _EQUAL, _MEMBER = MODES.index("BRANCH_EQ"), len(MODES)
 
@@ -49,6 +51,14 @@ def _check_lengths(attributes: dict[str, Any], *prefixes: str) -> None:
 def _missing_is_true(attributes: dict[str, Any], count: int) -> Array:
     flags = _column(attributes, "nodes_missing_value_tracks_true")
     return flags if flags.size else np.zeros(count, bool)
+
+
+def _owners(voters: Array, targets: Array, trees: int, count: int) -> Array | None:
+    """The target of each tree, if each scores only one and each of a few targets has a tree."""
+    owners = np.zeros(trees, np.int64)
+    owners[voters] = targets
+    is_sole = np.array_equal(owners[voters], targets) and len(np.unique(owners)) == count <= _MAX_OWNED
+    return owners if is_sole else None
 
 
 def _listed_scores(
@@ -83,10 +93,15 @@ def _listed_scores(
     forest = Forest(of_branches("featureids"), of_branches("values", np.float64), children, roots, leaf_count)
     leaves = find(_column(attributes, f"{kind}_treeids"), _column(attributes, f"{kind}_nodeids"))
     targets, weights = _column(attributes, f"{kind}_ids"), _column(attributes, f"{kind}_weights", np.float32)
-    real = leaves < leaf_count  # Old exporters give weights to branches too.
+    real = np.flatnonzero(leaves < leaf_count)  # Old exporters give weights to branches too.
+    if count == 1 and kind == "target":  # onnxruntime reads only the first entry of each leaf.
+        real = real[np.unique(leaves[real], return_index=True)[1]]
+    reached, order = reached_leaves(op, _features(op, x), forest)
+    voters = np.searchsorted(np.unique(trees), _column(attributes, f"{kind}_treeids")[real])
+    owners = _owners(voters, targets[real], len(roots), count)
     votes = leaves[real], targets[real], weights[real]
     scores = aggregated(
-        op, reached_leaves(op, _features(op, x), forest), votes, (leaf_count, count), aggregate
+        op, reached, votes, (leaf_count, count), aggregate, owners if owners is None else owners[order]
     )
     base = _column(attributes, "base_values", np.float32)
     return op.Add(scores, np.pad(base, (0, count - len(base)))) if base.size else scores
@@ -112,8 +127,11 @@ def tree_classifier(
     **nodes: Any,
 ) -> list[Value]:
     labels = class_labels(classlabels_int64s, classlabels_strings)
-    if len(labels) == 2 and len(_column(nodes, "base_values", np.float32)) == 2:
-        raise Unsupported("runtimes disagree on what two base_values mean for two classes")
+    base = _column(nodes, "base_values", np.float32)
+    if len(labels) == len(base) == 2:
+        if base[0] != -base[1] or set(nodes.get("class_ids", ())) != {0, 1}:
+            raise Unsupported("runtimes disagree on what two base_values mean for two classes")
+        op.warn("each class gets its base value, as in CatBoost; onnxruntime mixes the two classes up")
     if len(labels) == 2 and not any(nodes.get("class_ids", ())):  # One score, which is the second class's.
         score = _listed_scores(op, x, nodes, "class", 1, "SUM")
         is_probability = bool(np.all(_column(nodes, "class_weights", np.float32) >= 0))
@@ -181,6 +199,6 @@ def tree_ensemble(
             forest, np.flatnonzero(is_member), _column(nodes, "membership_values", np.float64)
         )
     votes = np.arange(leaf_count), _column(nodes, "leaf_targetids"), weights
-    reached = reached_leaves(op, features, forest)
+    reached, _ = reached_leaves(op, features, forest)
     scores = aggregated(op, reached, votes, (leaf_count, n_targets), AGGREGATES[aggregate_function])
     return op.cast(transformed(op, scores, list(TRANSFORMS)[post_transform]), x.type)

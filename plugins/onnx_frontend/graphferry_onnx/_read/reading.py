@@ -8,7 +8,7 @@ from graphferry_onnx._read.translate import translate
 from graphferry_onnx._text import parse_text
 
 
-def read(source: object, folder: Path | None = None) -> Model:
+def read(source: object, folder: Path | None = None, nchwc_block: int = 0) -> Model:
     """`source` is a path, a GraphIterator, the bytes of a model, or a ModelProto.
 
     `folder` holds its external data, if that is not beside it.
@@ -16,6 +16,15 @@ def read(source: object, folder: Path | None = None) -> Model:
     iterator = _open(source)
     model = translate(iterator, folder or (source if isinstance(source, Path) else None))
     model.origin = {"onnx": iterator._origin()}
+    domains = iterator.opset_imports()
+    if "ai.onnx.ml" in domains:
+        from graphferry_onnx._read.labels import label_metadata
+
+        model.metadata |= label_metadata(model.graph)
+    if "com.microsoft.nchwc" in domains:
+        from graphferry_onnx._read.blocks import mark_blocks
+
+        mark_blocks(model.graph, nchwc_block)
     return model
 
 

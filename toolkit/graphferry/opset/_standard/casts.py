@@ -25,8 +25,10 @@ def cast_facts(x: Value, *, to: int) -> Fact:
 @rules.evaluates("Cast", elementwise=True)
 def cast(x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
     source, target = ElementType.of(x.dtype), ElementType(to)
+    if target is _T.STRING and x.dtype.kind in "biu":
+        return (x.astype(np.uint8) if source is _T.BOOL else x).astype(str).astype(object)
     if target is _T.STRING:
-        raise Unsupported("ONNX does not say how a number is spelt")
+        raise Unsupported("ONNX does not say how a float is spelt")
     if x.dtype.kind == "c":
         raise Unsupported("ONNX has no cast from complex numbers")
     if (source, target) == (_T.FLOAT, _T.FLOAT16) and x.size >= _TUNED_SIZE:
@@ -63,6 +65,24 @@ def _powers_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     codes = exponent + 126 + (fraction >= _ROUNDS_UP_FROM[round_mode])
     is_nan = np.isnan(x) if saturate else held != np.abs(x)
     return np.where(is_nan, 255, codes).astype(np.uint8).view(_T.FLOAT8E8M0.dtype)
+
+
+@rules.decomposes("Cast")
+def spell_integers(op: Builder, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
+    """Digits are taken from the negative of the number, which cannot overflow."""
+    if to != _T.STRING or not (x.type.is_integer or x.type is _T.BOOL):
+        raise Unsupported
+    is_wide = x.type.bits == 64 or x.type is _T.UINT32
+    x = op.Unsqueeze(op.cast(x, _T.INT64 if is_wide else _T.INT32), [-1])
+    is_negative = op.Less(x, 0)
+    heads = [op.Where(is_negative, x, op.Neg(x))]
+    for _ in range(19 if is_wide else 10):
+        heads.insert(0, op.Div(heads[0], 10))
+    longer, shorter = op.Concat(*heads[1:], axis=-1), op.Concat(*heads[:-1], axis=-1)
+    digits = op.cast(op.Add(op.Sub(op.Mul(shorter, 10), longer), ord("0")), _T.INT32)
+    is_shown = op.Or(op.Less(longer, 0), np.arange(len(heads) - 1) == len(heads) - 2)
+    sign = op.Where(is_negative, op.constant(ord("-"), _T.INT32), -1)
+    return op.call("graphferry.Strings", op.Concat(sign, op.Where(is_shown, digits, -1), axis=-1))
 
 
 @rules.decomposes("CastLike")

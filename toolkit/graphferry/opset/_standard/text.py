@@ -1,14 +1,13 @@
 """Ops on strings and on the tokens of a text."""
 
-import functools
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, ElementType, Expr, Fact, Value
 from graphferry.opset import Builder, OpRules, broadcast
+from graphferry.opset._standard.lookups import INDEX_IN, last_at_most
 
 rules = OpRules()
 
@@ -57,18 +56,27 @@ def tf_idf(
     pool_strings: tuple[str, ...] | None,
     weights: tuple[float, ...] | None,
 ) -> Value:
-    """Every token is compared with every word of the pool, so memory grows with the product."""
     if mode not in ("IDF", "TF", "TFIDF"):
         raise Unsupported(f"{mode=} is not supported")
     pool = np.array(pool_strings, object) if pool_strings else np.array(pool_int64s or (), np.int64)
     words, numbers = np.unique(pool, return_inverse=True)
-    is_word = op.Equal(op.Unsqueeze(op.cast(x, ElementType.of(pool.dtype)), [-1]), words)
-    result, seen = op.ConstantOfShape(op.dims(op.Shape(x, end=-1), max(ngram_indexes) + 1)), 0
+    tokens = op.call(INDEX_IN, op.cast(x, ElementType.of(pool.dtype)), op.constant(words))
+    width, seen = max(ngram_indexes) + 1, 0
+    result = op.ConstantOfShape(op.dims(op.Shape(x, end=-1), width))
     for length, (start, end) in enumerate(itertools.pairwise([*ngram_counts, len(pool)]), 1):
         grams = numbers[start:end].reshape(-1, length)
         own, seen = slice(seen, seen + len(grams)), seen + len(grams)
         if len(grams) and min_gram_length <= length <= max_gram_length:
-            counts = op.Sum(*_counts(op, is_word, grams, max_skip_count if length > 1 else 0))
+            strides = range(1, 2 + (max_skip_count if length > 1 else 0))
+            found = op.Concat(
+                *(_grams_at(op, tokens, grams, len(words), stride) for stride in strides), axis=-1
+            )
+            found = op.Pad(found, [0, 1], len(grams), [-1])  # So that it is never empty.
+            zeros = op.ConstantOfShape(op.dims(op.Shape(x, end=-1), len(grams) + 1))
+            counts = op.ScatterElements(
+                zeros, found, op.Expand(op.constant(1.0), op.Shape(found)), axis=-1, reduction="add"
+            )
+            counts = op.Slice(counts, [0], [len(grams)], [-1])
             scores = op.Min(counts, 1.0) if mode == "IDF" else counts
             if weights and mode != "TF":
                 scores = op.Mul(scores, weights[own])
@@ -77,13 +85,25 @@ def tf_idf(
     return result
 
 
-def _counts(op: Builder, is_word: Value, grams: Array, most_skipped: int) -> Iterator[Value]:
-    """For each distance between their words, how often n-grams of one length occur."""
-    length = grams.shape[1]
-    found = [op.Gather(is_word, grams[:, k], axis=-1) for k in range(length)]
-    for stride in range(1, most_skipped + 2):
-        aligned = [
-            op.Slice(found[k], [k * stride], [(k + 1 - length) * stride or 2**63 - 1], [-2])
-            for k in range(length)
-        ]
-        yield op.ReduceSum(op.cast(functools.reduce(op.And, aligned), _FLOAT), [-2], keepdims=0)
+def _grams_at(op: Builder, tokens: Value, grams: Array, words: int, stride: int) -> Value:
+    """The number of the n-gram that starts at each token, or else the number of n-grams.
+
+    They are searched a word at a time, each among those that may follow the words before it.
+    """
+    prefixes, found, count = grams[:, 0], tokens, words
+    for k in range(1, grams.shape[1]):
+        pairs, prefixes = np.unique(prefixes * words + grams[:, k], return_inverse=True)
+        parents, followers = np.divmod(pairs, words)
+        starts = np.searchsorted(parents, np.arange(count + 2)).astype(np.int32)
+        later = op.Pad(tokens, [0, k * stride], words, [-1])
+        later = op.Slice(later, [k * stride], [2**31 - 1], [-1])
+        first, last = op.Gather(starts[:-1], found), op.Gather(np.maximum(starts[1:] - 1, starts[:-1]), found)
+        followers, parents = (np.append(table, -1).astype(np.int32) for table in (followers, parents))
+        place = last_at_most(op, later, followers, first, last, int(np.diff(starts).max()))
+        matches = op.And(
+            op.Equal(op.Gather(followers, place), later), op.Equal(op.Gather(parents, place), found)
+        )
+        found, count = op.Where(matches, place, len(pairs)), len(pairs)
+    numbers = np.full(count + 1, len(grams), np.int32)
+    numbers[prefixes] = np.arange(len(grams))
+    return op.Gather(numbers, found)

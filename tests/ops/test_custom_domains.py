@@ -1,0 +1,138 @@
+"""The ops that exporters leave in their own domains, against formulas or standard ops on onnxruntime."""
+
+import numpy as np
+import pytest
+
+from graphferry.errors import UnsupportedModelError
+from support import TOOLKIT, check, noise, one_node, run_onnx
+
+X, TABLE, IDS, OFFSETS = noise(2, 4, 5, 6), noise(9, 3), np.int64([3, 1, 1, 8, 0]), np.int64([0, 2, 2, 5])
+BAGS = [TABLE[[3, 1]], np.zeros((1, 3), np.float32), TABLE[[1, 8, 0]]]
+ROIS = np.float32([[1, 0.5, 1, 4, 3], [0, 0, 0, 9, 8]])
+WINDOW = {"stride": [1, 1], "padding": [1, 0], "dilation": [1, 1], "groups": 1, "deform_groups": 2}
+SHIFTS, MASK, KERNEL = noise(2, 36, 5, 4), noise(2, 18, 5, 4), noise(3, 4, 3, 3)
+QONNX = "qonnx.custom_op.general."
+
+
+def standard(op, *operands, **form):
+    return run_onnx(*one_node(op, *operands, opset=22, **form))[0]
+
+
+def pooled(x, rois, scale):
+    return standard(
+        "RoiAlign", x, rois[:, 1:], np.int64(rois[:, 0]), output_height=2, output_width=3, spatial_scale=scale
+    )
+
+
+def normalized(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def f(*numbers):
+    return list(np.float32(numbers))
+
+
+FORMS = [
+    ("ATen", [TABLE, IDS, OFFSETS[:3]], {"operator": "embedding_bag", "mode": 1},
+     lambda: [b.mean(0) for b in BAGS]),
+    (
+        "org.pytorch.aten.ATen", [TABLE, IDS, OFFSETS, False, 2, False, None, True],
+        {"operator": "embedding_bag", "constant": [3, 4, 5, 7]}, lambda: [b.max(0) for b in BAGS],
+    ),
+    ("ATen", [X, noise(6), noise(6)], {"operator": "layer_norm", "normalized_shape": [6]},
+     lambda: normalized(X, -1) * noise(6) + noise(6)),
+    ("ATen", [X, 2], {"operator": "group_norm", "constant": [1]},
+     lambda: normalized(X.reshape(2, 2, -1), -1).reshape(X.shape)),
+    ("ATen", [X], {"operator": "_adaptive_avg_pool2d", "output_size": [2, 3]},
+     lambda: np.stack([X[:, :, :3], X[:, :, 2:]], 2).reshape(2, 4, 2, 3, 3, 2).mean((3, 5))),
+    ("ATen", [X], {"operator": "diagonal", "offset": -1, "dim1": 1, "dim2": 3}, lambda: X.diagonal(-1, 1, 3)),
+    ("ATen", [X], {"operator": "roll", "shifts": [1, -2], "dims": [0, -1]},
+     lambda: np.roll(X, (1, -2), (0, -1))),
+    ("ATen", [X], {"operator": "triu", "diagonal": 1}, lambda: np.triu(X, 1)),
+    ("mmdeploy.MMCVModulatedDeformConv2d", [X, SHIFTS, MASK, KERNEL], WINDOW | {"constant": [3]},
+     lambda: standard("DeformConv", X, KERNEL, SHIFTS, None, MASK, pads=[1, 0, 1, 0], offset_group=2)),
+    ("mmcv.MMCVDeformConv2d", [X, SHIFTS, KERNEL], WINDOW | {"constant": [2], "im2col_step": 32},
+     lambda: standard("DeformConv", X, KERNEL, SHIFTS, pads=[1, 0, 1, 0], offset_group=2)),
+    ("mmdeploy.grid_sampler", [X, noise(2, 3, 3, 2)], {"padding_mode": 1},
+     lambda: standard("GridSample", X, noise(2, 3, 3, 2), padding_mode="border")),
+    ("mmdeploy.MMCVMultiLevelRoiAlign", [ROIS, X, -X],
+     {"featmap_strides": [1.0, 2.0], "finest_scale": 4, "output_height": 2, "output_width": 3, "aligned": 1},
+     lambda: np.concatenate([pooled(X, ROIS[:1], 1.0), pooled(-X, ROIS[1:], 0.5)])),
+    ("mmcv.MMCVCornerPool", [X], {"mode": 2}, lambda: np.maximum.accumulate(X[..., ::-1], 3)[..., ::-1]),
+    ("mmcv.cummin", [X], {"dim": 2}, lambda: np.minimum.accumulate(X, 2)),
+    ("mmdeploy.GatherTopk", [X, [[3, 0], [1, 1]]], {}, lambda: [X[0, [3, 0]], X[1, [1, 1]]]),
+    ("org.openvinotoolkit.FakeQuantize", [X, *f(-1, 1, 0, 8)], {"levels": 5},
+     lambda: np.round(X.clip(-1, 1) * 2 + 2) * 2),
+    (QONNX + "Quant", [X, *f(0.25, 1, 3)], {"signed": 1, "narrow": 1},
+     lambda: (np.round((X * 4 + 1).clip(-3, 3)) - 1) / 4),
+    (QONNX + "IntQuant", [X, *f(0.25, 0, 2)], {"signed": 0, "narrow": 0, "rounding_mode": "floor"},
+     lambda: np.floor((X * 4).clip(0, 3)) / 4),
+    ("onnx.brevitas.Quant", [X, *f(2, 0, 1)], {}, lambda: np.sign(X) * 2),
+    (QONNX + "Trunc", [X, *f(0.125, 0, 8, 6)], {}, lambda: np.floor(np.round(X * 8) / 4) / 8),
+    (QONNX + "Trunc", [X, *f(0.125, 0, 8, 0.5, 2)], {},
+     lambda: np.floor((np.round(X * 8) / 4).clip(-2, 1)) / 2),
+    (QONNX + "MultiThreshold", [X, noise(4, 3)], {"out_bias": -1.0},
+     lambda: (X[..., None] >= noise(4, 3)[:, None, None]).sum(-1) - 1),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("op", "operands", "form", "expected"), FORMS, ids=[form[0] for form in FORMS])
+def test_against_its_definition(op, operands, form, expected):
+    check(*one_node(op, *operands, free=(0,), **form), expected=[np.float32(expected())], atol=1e-4)
+
+
+def test_an_unknown_fallback_is_named(tmp_path):
+    with pytest.raises(UnsupportedModelError, match="PyTorch's fft_c2c has no rule"):
+        TOOLKIT.convert(one_node("ATen", X, operator="fft_c2c")[0], tmp_path / "m.xml")
+
+
+# The first two boxes overlap. The second image has nothing to detect.
+BOXES = np.float32([[[0, 0, 4, 4], [0, 1, 4, 4], [5, 5, 8, 9]]] * 2) / 10
+SCORES = np.float32([[[0.9, 0.1], [0.8, 0.7], [0.2, 0.6]], [[0.1, 0.1]] * 3])
+
+
+def detections(anchors, classes, fill=0):
+    boxes, scores, labels = (
+        np.zeros((2, 7, 4), np.float32),
+        np.zeros((2, 7), np.float32),
+        np.full((2, 7), fill, np.int32),
+    )
+    count = len(anchors)
+    boxes[0, :count], scores[0, :count], labels[0, :count] = (
+        BOXES[0, anchors],
+        SCORES[0, anchors, classes],
+        classes,
+    )
+    return [np.int32([[count], [0]]), boxes, scores, labels]
+
+
+@pytest.mark.parametrize(
+    ("form", "anchors", "classes"),
+    [
+        ({}, [0, 1, 2], [0, 1, 1]),
+        ({"background_class": [0]}, [1, 2], [1, 1]),
+        ({"class_agnostic": 1, "box_coding": 1}, [0, 2], [0, 1]),
+    ],
+)
+def test_efficient_nms(form, anchors, classes):
+    low, high = np.split(BOXES, 2, -1)
+    boxes = np.concatenate([(low + high) / 2, high - low], -1) if "box_coding" in form else BOXES
+    form = form | {"max_output_boxes": 7, "iou_threshold": 0.5, "score_threshold": 0.6, "plugin_version": "1"}
+    check(
+        *one_node("TRT.EfficientNMS_TRT", boxes, SCORES, outputs=4, free=(0,), **form),
+        expected=detections(anchors, classes),
+    )
+
+
+def test_batched_nms_with_boxes_for_each_class():
+    form = {"topK": 1, "keepTopK": 7, "scoreThreshold": 0.5, "iouThreshold": 0.5, "shareLocation": 0}
+    *expected, labels = detections([0, 1], [0, 1], -1)
+    model, feed = one_node("BatchedNMSDynamic_TRT", np.stack([BOXES] * 2, 2), SCORES, outputs=4, **form)
+    check(model, feed, expected=[*expected, np.float32(labels)])
+
+
+def test_the_nms_of_mmdeploy():
+    form = {"topk": 100, "keep_topk": 7, "score_threshold": 0.5, "iou_threshold": 0.5, "is_normalized": 0}
+    _, boxes, scores, labels = detections([0, 1, 2], [0, 1, 1], -1)
+    model, feed = one_node("mmdeploy.TRTBatchedNMS", BOXES[:, :, None], SCORES, outputs=2, **form)
+    check(model, feed, expected=[np.concatenate([boxes, scores[..., None]], 2), labels])
