@@ -14,7 +14,7 @@ from graphferry.graph import Array, ElementType, FileRange, Graph, Node, Tensor,
 from graphferry.graph._graph import POSTPONED
 from graphferry.graph._packing import pack
 from graphferry.graph._runtime_info import Mark
-from graphferry.graph._tensor import Lazy
+from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
 from graphferry.hookspecs import hookimpl
 from graphferry.opset._folding.lazy import deferred_node
 
@@ -100,8 +100,10 @@ def _encode(tensor: Tensor) -> Iterator[memoryview]:
             yield np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
         return
     rest = np.empty(0, np.uint8)
-    for piece in tensor.pieces():
-        elements = piece.view(np.uint8).reshape(-1)  # NumPy copies its own types much faster.
+    flat = (
+        piece.view(np.uint8).reshape(-1) for piece in tensor.pieces()
+    )  # NumPy is faster on its own types.
+    for elements in (run[k : k + PIECE_ELEMENTS] for run in flat for k in range(0, len(run), PIECE_ELEMENTS)):
         elements = np.concatenate([rest, elements]) if len(rest) else elements
         whole = len(elements) // 8 * 8  # Eight elements always end on a byte.
         yield pack(elements[:whole], tensor.type).data

@@ -96,7 +96,7 @@ class Derived(Lazy):
         self._costly = costly or any(storage.is_costly for storage in lazy)
         self._strided: bool = strided or any(isinstance(s, Derived) and s._strided for s in lazy)
         widths = [t.type.dtype.itemsize for t in inputs if t and t.size > PIECE_ELEMENTS]
-        self._width: int = max([1, *widths, *(s._width for s in lazy if isinstance(s, Derived))])
+        self._width: int = max([2, *widths, *(s._width for s in lazy if isinstance(s, Derived))])
 
     @property
     def is_piecewise(self) -> bool:

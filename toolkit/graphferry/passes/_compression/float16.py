@@ -17,6 +17,7 @@ from graphferry.opset import Builder, OpSet
 from graphferry.opset._folding.lazy import map_ahead
 from graphferry.opset._folding.policy import SMALL
 from graphferry.passes._compression.magnitudes import Magnitudes, bounded, judge
+from graphferry.passes._compression.record import CompressedWeight
 from graphferry.passes._fold import fold_node
 
 if TYPE_CHECKING:
@@ -45,9 +46,12 @@ def compress(graph: Graph, context: PassContext) -> bool:
             checked[tensor] = tensor if seen.is_complete else bounded(tensor, _COARSE)
         context.progress("compressing", done := done + tensor.nbytes, total)
     chosen = [(node, t) for node, t in candidates if t in checked or _small_survives(t)]
+    names = {tensor: node.outputs[0].name for node, tensor in chosen}
     for node, tensor in chosen:
         _narrow(node, checked.get(tensor, tensor), context.ops)
         context.count(COMPRESSED)
+    for tensor, name in names.items():
+        context.weights.append(CompressedWeight(name, "", "float16", 0, tensor.nbytes, tensor.nbytes // 2))
     for _ in floats[len(chosen) :]:
         context.count(KEPT)
     return bool(chosen)

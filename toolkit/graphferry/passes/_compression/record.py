@@ -1,4 +1,4 @@
-"""What the report says of each weight that is stored as integers."""
+"""What the report says of each weight that is compressed."""
 
 from dataclasses import dataclass
 
@@ -13,9 +13,9 @@ class CompressedWeight:
     format: str
     """Such as "int4"."""
     group_size: int
-    """How many weights share a scale. 0 is all those of a channel."""
+    """How many weights share a scale. 0 is all those of a channel, or that there are no scales."""
     nbytes_before: int
     nbytes: int
     """The size of its codes, scales and zero points."""
     error: float | None = None
-    """The root mean square of the rounding error, relative to the weight's own. It is known once written."""
+    """The root mean square of the rounding error, relative to the weight's own, if it was measured."""
