@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -108,7 +109,8 @@ class GraphIterator(ABC):
         """The folder that holds external data. Without one, external data is refused."""
         return None
 
-    def _origin(self) -> bytes:
-        """A ModelProto without weights, from which the writer takes what the graph has no place for."""
+    def _origin(self) -> Callable[[], bytes]:
+        """Gives a ModelProto without weights, from which the writer takes what the graph cannot hold."""
         imports = self.opset_imports().items()
-        return b"".join(block_record(8, text_record(1, name) + number_record(2, n)) for name, n in imports)
+        records = [block_record(8, text_record(1, name) + number_record(2, n)) for name, n in imports]
+        return functools.partial(b"".join, records)

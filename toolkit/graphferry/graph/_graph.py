@@ -7,7 +7,7 @@ edit costs time only in what it touches.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, final
@@ -394,8 +394,8 @@ class Model:
     """The ports that a format with state keeps inside the model."""
     output_ranks: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     """The rank that the source declares for each output. It counts only where the graph leaves one open."""
-    origin: Mapping[str, bytes] = field(default_factory=dict, kw_only=True, repr=False)
-    """What a frontend keeps of the source for a backend of the same format, under that format's name."""
+    origin: Mapping[str, Callable[[], bytes]] = field(default_factory=dict, kw_only=True, repr=False)
+    """Under a format's name, what its backend can fetch of the source that the graph has no place for."""
 
     def copy(self) -> Model:
         """A model that can be edited apart from this one. Tensors are shared."""

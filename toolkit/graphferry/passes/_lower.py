@@ -86,6 +86,7 @@ class _Lowering:
             except InvalidModelError as error:
                 raise blame(source if source.graph else node, error) from error
             if isinstance(outcome, list):
+                node.outputs = ()  # Ends its cycle of references, so that its memory is free at once.
                 return outcome
             errors.append(outcome)
         self._refuse(node, source, errors)

@@ -70,7 +70,7 @@ class _Writer:
         """Layers are numbered in order: the inputs, the nodes, then the outputs."""
         xml, write = self._xml, self._document.write
         ports: dict[Value, tuple[int, int]] = {}
-        edges: list[tuple[Value, int, int]] = []
+        edges = bytearray(b"\n")
         with xml.element("layers"):
             write(b"\n")
             for number, value in enumerate(graph.inputs):
@@ -80,19 +80,19 @@ class _Writer:
                 for k, operand in enumerate(node.inputs):
                     if operand is None:
                         raise Unsupported(f"{node} omits an operand, which IR cannot express")
-                    edges.append((operand, number, k))
+                    edges += _EDGE % (*ports[operand], number, k)
                 for k, value in enumerate(node.outputs, len(node.inputs)):
                     ports[value] = number, k
                 self._node(str(number), node)
             for number, value in enumerate(graph.outputs, len(graph.inputs) + len(graph)):
-                edges.append((value, number, 0))
+                edges += _EDGE % (*ports[value], number, 0)
                 name = self._interface[value] if is_main else value.name
                 head = self._head(str(number), f"{name}/result", "Result", "opset1")
                 if is_main:
                     head["output_names"] = name_list([name])
                 write(Layer(head, {}, 1, []).encode())
         with xml.element("edges"):
-            write(b"\n" + b"".join([_EDGE % (*ports[value], to, k) for value, to, k in edges]))
+            write(edges)
 
     def _parameter(self, id: str, value: Value) -> Layer:
         fact = value.fact

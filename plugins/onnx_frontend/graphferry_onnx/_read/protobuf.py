@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -262,8 +263,8 @@ class _FunctionBody(GraphIterator):
 
 class _Model(_Graph):
     def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
-        self._skeleton = read_skeleton(source)
-        self._model, self._folder = _parse("Model", self._skeleton), folder
+        self._skeleton = functools.partial(read_skeleton, source)  # It is too large to keep.
+        self._model, self._folder = _parse("Model", self._skeleton()), folder
         if not self._model.HasField("graph"):
             raise InvalidModelError(
                 "the file holds no graph: it is truncated, or is not an ONNX model; download it again"
@@ -280,7 +281,7 @@ class _Model(_Graph):
     def functions(self) -> Sequence[Function]:
         return [self._decoder.function(function) for function in self._model.functions]
 
-    def _origin(self) -> bytes:
+    def _origin(self) -> Callable[[], bytes]:
         return self._skeleton
 
     def model_dir(self) -> Path | None:

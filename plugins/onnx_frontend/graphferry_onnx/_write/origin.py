@@ -58,7 +58,7 @@ class Origin:
     """The notes of a model's source, as encoded records by name. A source that is not ONNX has none."""
 
     def __init__(self, model: Model) -> None:
-        source = _parse("Model", model.origin.get("onnx", b""))
+        source = _parse("Model", model.origin.get("onnx", bytes)())
         self.ir_version: int = source.ir_version
         imports = [*(entry for function in source.functions for entry in function.opsets), *source.opsets]
         self.opsets: Mapping[str, int] = {
