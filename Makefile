@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint generated benchmark
+.PHONY: demo test test-lowest lint generated benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo/model.onnx
@@ -11,6 +11,14 @@ demo: .venv/installed
 
 test: .venv/installed-for-tests
 	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# The quick tests, on the oldest dependencies that are allowed. Others need the parser of a newer onnx.
+QUICK := tests/toolkit/rewrite tests/toolkit/passes/test_compress.py tests/ir_backend/test_model_info.py \
+	$(addprefix tests/onnx_frontend/test_,functions.py long_lists.py traits.py weights.py) \
+	tests/ops/test_long_tail.py tests/ops/test_reductions.py tests/ge_backend/test_files.py
+
+test-lowest: build/lowest/installed
+	build/lowest/bin/python -m pytest -n auto $(QUICK)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -35,4 +43,10 @@ benchmark: .venv/installed-for-tests
 
 .venv/installed-for-tests: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+build/lowest/installed: pyproject.toml
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/python -m pip install --quiet --editable . hypothesis pytest pytest-xdist \
+		$$($(PYTHON) tests/project/lowest_versions.py)
 	touch $@

@@ -114,7 +114,7 @@ def test_the_weights_of_a_model_proto_are_copied_once(build):
     "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64 complex64".split(),
 )
 def test_typed_lists(dtype, count, tmp_path):
-    values = (noise(count) * 30).astype(np.int64).clip(0 if dtype == "bool" else None).astype(dtype)
+    values = (noise(count) * 30).astype(np.int64).clip(0 if dtype == "bool" else -1000).astype(dtype)
     model = make_model([helper.make_node("Identity", ["w"], ["y"])], {}, ["y"])
     tensor = helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [count], values)
     assert not tensor.raw_data
