@@ -37,6 +37,12 @@ CASES = {
     "slice-end-taken-as-size": lambda: case(
         "float[n,512,256] x", "y = Slice (x, first, far)", x=(1, 512, 256), first=[0], far=[10**9]
     ),
+    "dynamic-fourier-transform": lambda: case(
+        "float[n,8,1] x", "y = DFT <onesided = 1> (x)", x=(2, 8, 1)
+    ),
+    "broadcast-to-five-axes": lambda: case(
+        "float[n,m,2,2,2] x, float[m,2,1,1] v", "y = Mul (x, v)", x=(1, 3, 2, 2, 2), v=(3, 2, 1, 1)
+    ),
     "extreme-of-concat-made-elementwise": lambda: case(
         "float[4] x, float[1] k",
         "c = Concat <axis = 0> (x, k)  m = ReduceMax <keepdims = 0> (c, first)  y = Sub (c, m)",

@@ -1,5 +1,9 @@
 """Ops that older releases compute wrongly, or cannot compile."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings.movement import slice_
@@ -10,6 +14,12 @@ lowers = Lowerings()
 far_end = Workaround(
     "slice-end-taken-as-size",
     "A `Slice` of a dynamic axis sets memory aside for as many elements as its end allows.",
+    only_on="2022.3",
+    fixed_in="2023.3",
+)
+dynamic_transform = Workaround(
+    "dynamic-fourier-transform",
+    "Fourier transforms of dynamic shapes do not compile.",
     only_on="2022.3",
     fixed_in="2023.3",
 )
@@ -28,3 +38,12 @@ def slice_to_the_end(
         return None
     starts, steps = ir.op.cast(starts, ElementType.INT64), steps and ir.op.cast(steps, ElementType.INT64)
     return slice_(ir, x, starts, ir.op.dims([_END if end >= _FAR else end for end in known]), axes, steps)
+
+
+@lowers("DFT")
+def transform_by_products(ir: Target, x: Value, *others: Value | None, **attributes: Any) -> Sequence[Value | None]:
+    """The decomposition is large, so it is not built just to be discarded."""
+    is_static = x.fact.static_shape and ir.node.outputs[0].fact.static_shape
+    if is_static or not dynamic_transform.applies(ir):
+        raise Unsupported
+    return ir.decomposed()
