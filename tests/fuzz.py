@@ -8,6 +8,7 @@ one.
 """
 
 import argparse
+import copy
 import random
 import resource
 import signal
@@ -17,19 +18,22 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnx
+from lxml import etree
 
 import graphferry
+import graphferry_ir
 from graphferry.errors import PluginError
 
 MAX_SECONDS = 10
 MAX_BYTES = 500 << 20
 NUMBERS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 16, 64, 255, 2**20, 2**31, 2**40, 2**63 - 1, -1, -2, -5, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 1e-30, 1e9, 3e38, float("inf"), float("nan")]
+WORDS = ["", "?", "...", "2..", "9..1", "1,1", "true", "f16", "u4", "nf4", "u1", "string", "boolean", "9" * 30]
 SHAPING = {
     "dims": ["n=2", "n=1..8,m=2*n+1", "n=?"],
     "inputs": ["x[1,3,?,4..9]", "[2,3,8,8],[1]", "pooled[1,4,4,4],gain"],
@@ -79,7 +83,10 @@ class Hang(BaseException):
 
 
 def seeds(toolkit, folder):
-    """The suffix and bytes of each small model: as ONNX, as ONNX with a side file, and as .air."""
+    """The suffix and bytes of each small model: as ONNX, as ONNX with a side file, as .air and as IR.
+
+    The weights of IR come as a third item.
+    """
     found = []
     for text, opset in _MODELS.items():
         model = onnx.parser.parse_model(_HEADER.format(opset) + text)
@@ -87,6 +94,7 @@ def seeds(toolkit, folder):
             values = np.random.default_rng(0).standard_normal(_WEIGHTS[name], np.float32)
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
         found.append((".onnx", model.SerializeToString()))
+        found.append((".xml", *(f.read_bytes() for f in toolkit.convert(model, folder / "seed.xml").files)))
         if "string" not in text:
             found.append((".air", toolkit.convert(model, folder / "seed.air").files[0].read_bytes()))
     onnx.save(model, folder / "seed.onnx", save_as_external_data=True, location="seed.data")
@@ -180,6 +188,44 @@ def mutate_bytes(data, chance, alphabet=bytes(range(256))):
     return data
 
 
+def mutate_elements(data, chance):
+    """Change what an .xml file says and keep it well formed."""
+    root = etree.fromstring(data)
+    elements = [element for element in root.iter("*") if element is not root]
+    for _ in range(chance.choice([1, 1, 1, 2, 4])):
+        tag = chance.choice(["layer", "data", "data", "edge", chance.choice(elements).tag])
+        peers, action = [element for element in elements if element.tag == tag] or elements, chance.random()
+        element = chance.choice(peers)
+        key = chance.choice(element.keys() or ["axis"])
+        if action < 0.1 and element.getparent() is not None:
+            element.getparent().remove(element)
+        elif action < 0.15:
+            chance.choice([element, *elements[:2]]).append(copy.deepcopy(chance.choice(elements)))
+        elif action < 0.25:
+            element.attrib.pop(key, None)
+        elif action < 0.35 and tag == "layer":
+            element.set("type", chance.choice(_layer_types()))
+        elif action < 0.6:
+            element.set(key, chance.choice(peers).get(key, ""))
+        else:
+            items = element.get(key, "").split(",")
+            items[chance.randrange(len(items))] = str(chance.choice([*NUMBERS, *FLOATS, *WORDS]))
+            element.set(key, ",".join(items))
+    return etree.tostring(root)
+
+
+@cache
+def _layer_types():
+    """All that the reader has a rule for, and those that it handles itself."""
+    words = (Path(graphferry_ir.__file__).parent / "_ops/index.txt").read_text().split()
+    own = "Assign Const If Loop Parameter ReadValue Result TensorIterator".split()
+    return [word.removeprefix("openvino.") for word in words if word.startswith("openvino.")] + own * 3
+
+
+def mutate_weights(data, chance):
+    return _overwrite(data, chance) if chance.random() < 0.8 else mutate_bytes(data, chance)
+
+
 def mutate_shaping(chance):
     keys = chance.sample(list(SHAPING), chance.choice([1, 1, 2]))
     shaping = {key: chance.choice(SHAPING[key]).encode() for key in keys}
@@ -215,22 +261,38 @@ def _leak(leaked):
     return next((f"{w.category.__name__} at {w.filename}:{w.lineno}" for w in leaked), None)
 
 
-def run(numbers, seed=0, extra=()):
+def _files(path):
+    weights = [path.with_suffix(".bin").read_bytes()] if path.suffix == ".xml" else []
+    return path.suffix, path.read_bytes(), *weights
+
+
+def _mutate_ir(data, weights, chance):
+    if (action := chance.random()) < 0.15:
+        return data, mutate_weights(weights, chance)
+    return (mutate_bytes if action < 0.25 else mutate_elements)(data, chance), weights
+
+
+def run(numbers, seed=0, extra=(), only=None):
     """Yields each case's number, the kind of thing that was mutated, and how it ended."""
     toolkit = graphferry.Toolkit()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        originals = [*seeds(toolkit, folder), *((path.suffix, path.read_bytes()) for path in extra)]
+        originals = [*seeds(toolkit, folder), *map(_files, extra)]
+        originals = [original for original in originals if only in (None, original[0])]
         for number in numbers:
             chance = random.Random(f"{seed} {number}")
-            if number % 10 == 0:
+            if number % 10 == 0 and not only:
                 kind, (suffix, data), shaping = "shaping", originals[0], mutate_shaping(chance)
             else:
-                suffix, data = chance.choice(originals)
-                mutate = chance.choice([mutate_records, mutate_records, mutate_bytes])
-                kind, data, shaping = suffix, mutate(data, chance), {}
+                suffix, data, *weights = chance.choice(originals)
+                kind, shaping = suffix, {}
+                if weights:
+                    data, weights = _mutate_ir(data, *weights, chance)
+                    (folder / "case.bin").write_bytes(weights)
+                else:
+                    data = chance.choice([mutate_records, mutate_records, mutate_bytes])(data, chance)
             (source := folder / f"case{suffix}").write_bytes(data)
-            destination, fp16 = folder / chance.choice(["out.xml", "out.air"]), chance.random() < 0.2
+            destination, fp16 = folder / chance.choice(["out.xml", "out.air", "out.onnx"]), chance.random() < 0.2
             convert = partial(toolkit.convert, source, destination, compress_to_fp16=fp16, **shaping)
             inspect = partial(toolkit.inspect, source, **shaping)
             yield number, kind, _ending(inspect if chance.random() < 0.1 else convert)
@@ -248,11 +310,12 @@ def main():
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=[".onnx", ".air", ".xml"], help="mutate files of one format")
     args = parser.parse_args()
     for limit in resource.RLIMIT_DATA, resource.RLIMIT_FSIZE:  # A finding must not take the machine down.
         resource.setrlimit(limit, (3 * MAX_BYTES, 3 * MAX_BYTES))
     tally, findings, allowed = Counter(), Counter(), MAX_BYTES
-    for number, kind, ending in run(range(args.start, args.start + args.count), args.seed, args.models):
+    for number, kind, ending in run(range(args.start, args.start + args.count), args.seed, args.models, args.only):
         if _peak() > allowed:
             ending, allowed = f"a peak of {_peak() >> 20} MB", _peak()
         if ending in ("accepted", "refused"):

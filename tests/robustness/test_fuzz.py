@@ -13,7 +13,7 @@ def test_mutated_files_are_converted_or_refused():
     cases = list(fuzz.run(range(600)))
     assert [case for case in cases if case[2] not in ("accepted", "refused")] == []
     tally = Counter(case[1:] for case in cases)
-    assert len(tally) == 6, "each reader must both take and refuse some cases"
+    assert len(tally) == 8, "each reader must both take and refuse some cases"
 
 
 def crash(*_):

@@ -132,9 +132,11 @@ def roi_pooling(
     pooled_h: int = 0,
     pooled_w: int = 0,
     output_size: Ints = (),
+    output_roi: Ints = (),
 ) -> Value:
+    """Releases have had three spellings of the size."""
     return op.MaxRoiPool(
-        x, rois, pooled_shape=output_size or (pooled_h, pooled_w), spatial_scale=spatial_scale
+        x, rois, pooled_shape=output_roi or output_size or (pooled_h, pooled_w), spatial_scale=spatial_scale
     )
 
 

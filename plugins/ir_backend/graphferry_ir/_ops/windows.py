@@ -91,7 +91,7 @@ def transposed_convolution(
     excess = op.Sub(op.Shape(y, start=2), op.dims(size))
     if mode.startswith("SAME"):
         total = op.Max(op.Add(excess, extras), 0)
-        before = op.Div(op.Add(total, int(mode == "SAME_LOWER")), 2)
+        before = op.Div(op.Add(total, int(mode == "SAME_UPPER")), 2)
     y = op.Pad(y, op.dims([0] * (count + 4), op.Max(op.Sub(before, excess), 0)))
     return op.Slice(y, before, op.Add(before, op.dims(size)), range(2, count + 2))
 
@@ -120,14 +120,21 @@ def _pool(x: Value, *, kernel: Ints, rounding_type: str = "floor", **window: Any
     found = _window(x, kernel, **window)
     rounds_up = chosen("rounding_type", rounding_type, {"floor": False, "ceil": True, "ceil_torch": True})
     rounds_up = rounds_up and not window.get("auto_pad", "").startswith("same")
-    for k, width in enumerate(kernel if rounds_up and rounding_type == "ceil" else ()):
-        size, stride = x.shape[2 + k], found["strides"][k]
-        before, after = found["pads"][k :: len(kernel)]
-        span = (width - 1) * (found["dilations"] or [1] * len(kernel))[k] + 1
-        overhang = (span - size - before - after) % stride if isinstance(size, int) else stride - 1
-        if after + overhang >= span:
+    found |= {"kernel_shape": kernel, "ceil_mode": int(rounds_up)}
+    for k in range(len(kernel) if rounds_up and rounding_type == "ceil" else 0):
+        if found["pads"][len(kernel) + k] + _overhang(x, k, found) >= _span(k, found):
             raise Unsupported("its last window may lie wholly in the padding, and ONNX has no such window")
-    return found | {"kernel_shape": kernel, "ceil_mode": int(rounds_up)}
+    return found
+
+
+def _span(k: int, pool: dict[str, Any]) -> int:
+    return int((pool["kernel_shape"][k] - 1) * (pool["dilations"][k] if pool["dilations"] else 1) + 1)
+
+
+def _overhang(x: Value, k: int, pool: dict[str, Any]) -> int:
+    """How far, at most, rounding up takes the last window of a spatial axis past the padding."""
+    size, stride, padding = x.shape[2 + k], pool["strides"][k], sum(pool["pads"][k :: len(pool["strides"])])
+    return int((_span(k, pool) - size - padding) % stride if isinstance(size, int) else stride - 1)
 
 
 @rules.reads("MaxPool")
@@ -145,7 +152,12 @@ def max_pool(
 
 @rules.reads("AvgPool")
 def average_pool(op: Builder, x: Value, *, exclude_pad: bool, **window: Any) -> Value:
-    return op.AveragePool(x, count_include_pad=int(not exclude_pad), **_pool(x, **window))
+    """With the rounding "ceil", what a last window overhangs counts as padding."""
+    found = _pool(x, **window)
+    if found["ceil_mode"] and window["rounding_type"] == "ceil" and not exclude_pad:
+        more = [0] * len(found["strides"]) + [_overhang(x, k, found) for k in range(len(found["strides"]))]
+        found |= {"ceil_mode": 0, "pads": [a + b for a, b in zip(found["pads"], more, strict=True)]}
+    return op.AveragePool(x, count_include_pad=int(not exclude_pad), **found)
 
 
 @rules.reads("AdaptiveAvgPool")

@@ -70,7 +70,7 @@ def _list(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
 # Across IR's ops, one name has one kind.
 _NAMES: dict[Callable[[str], Any], str] = {
     _list(_integer): """axes begin_mask dilations ellipsis_mask end_mask kernel new_axis_mask output_padding
-        output_size pads_begin pads_end rates reduction_axes shrink_axis_mask sizes strides""",
+        output_roi output_size pads_begin pads_end rates reduction_axes shrink_axis_mask sizes strides""",
     _list(float): "activations_alpha activations_beta",
     _list(_word): "activations",
     _integer: """axis batch_axis batch_dims block_size deformable_group global_seed group hidden_size levels
