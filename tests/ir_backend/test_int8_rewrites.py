@@ -1,13 +1,14 @@
 """Networks as onnxruntime quantizes them must survive the CPU device's rewriting for int8 kernels."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantType
 
-from support import TOOLKIT, assert_same, noise, parse, run_ir, run_onnx
-from support.quantized import kernels
+from support import TOOLKIT, assert_same, check, layer_types, noise, parse, run_ir, run_onnx
+from support.quantized import codes, kernels, scales
 
 
 class Calibration(quantization.CalibrationDataReader):
@@ -22,13 +23,14 @@ class Calibration(quantization.CalibrationDataReader):
 def check_quantized(request, tmp_path):
     """Weights have 7 bits, since 8 overflow the kernels of a CPU without VNNI. Returns the IR's path."""
 
-    def check(
+    def run(
         shape,
         nodes,
         activation_type=QuantType.QInt8,
         weight_type=QuantType.QInt8,
         per_channel=False,
         symmetric=False,
+        quant_format=quantization.QuantFormat.QDQ,
         **weights,
     ):
         declared = ", ".join(map(str, shape if request.param == "fixed" else ("n", *shape[1:])))
@@ -37,13 +39,15 @@ def check_quantized(request, tmp_path):
         source, xml, feed = tmp_path / "m.onnx", tmp_path / "m.xml", {"x": noise(*shape)}
         form = {"activation_type": activation_type, "weight_type": weight_type, "per_channel": per_channel}
         form["extra_options"] = {"ActivationSymmetric": symmetric}
-        quantization.quantize_static(model, source, Calibration(feed), reduce_range=True, **form)
+        quantization.quantize_static(
+            model, source, Calibration(feed), quant_format, reduce_range=True, **form
+        )
         TOOLKIT.convert(source, xml)
         expected = run_onnx(onnx.load(source), feed)
         assert_same(run_ir(xml, feed), expected, atol=0.03 * np.abs(expected[0]).max())
         return xml
 
-    return check
+    return run
 
 
 def test_a_network_that_ends_in_a_convolution(check_quantized):
@@ -127,3 +131,56 @@ def test_factors_of_both_signs_before_a_quantizer(scaled, check_quantized):
 def test_a_vector_times_a_matrix(check_quantized):
     nodes = "r = ReduceMin <keepdims = 0> (x, first)  s = Add (r, r)  a = Mul (s, v)  y = MatMul (a, w)"
     check_quantized((4, 4), nodes, per_channel=True, first=[0], v=(4,), w=(4, 4))
+
+
+@pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+@pytest.mark.parametrize("activations", [QuantType.QInt8, QuantType.QUInt8])
+def test_a_detector_computes_every_product_in_int8(form, activations, check_quantized):
+    nodes = """a = Conv <pads = [1, 1, 1, 1]> (x, w, b)  s = Sigmoid (a)  g = Mul (a, s)
+        left, right = Split <axis = 1, num_outputs = 2> (g)
+        c = Conv <group = 4> (right, each)  r = Relu (c)  sum = Add (left, r)
+        j = Concat <axis = 1> (sum, right)  p = MaxPool <kernel_shape = [2, 2]> (j)
+        d = Conv (p, w)  f = Flatten (d)  y = MatMul (f, last)"""
+    weights = {"w": (8, 8, 3, 3), "b": (8,), "each": (4, 1, 1, 1), "last": (72, 5)}
+    xml = check_quantized((2, 8, 6, 6), nodes, activations, per_channel=True, quant_format=form, **weights)
+    assert [types for _, *types in kernels(xml)] == [["u8", "i8"]] * 4
+
+
+def test_a_padded_mean_counts_zeros_and_not_the_lowest_code(check_quantized):
+    nodes = """c = Conv (x, w)  r = Relu (c)
+        p = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1> (r)  y = Conv (p, w)"""
+    xml = check_quantized((2, 8, 4, 4), nodes, w=(8, 8, 1, 1))
+    assert kernels(xml) == [("Convolution", "u8", "i8")] * 2
+
+
+def after_a_product(nodes, outputs="y", **more):
+    first = "q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)"
+    weights = "w = DequantizeLinear (codes, step)  p = MatMul (d, w)"
+    form = {"step": np.float32(0.25), "zero": np.uint8(127), "codes": np.eye(64, dtype=np.int8) * 4}
+    return parse(f"g (float[n, 64] x) => ({outputs}) {{ {first}  {weights}  {nodes} }}", **form, **more)
+
+
+def test_each_quantizer_after_the_last_product_is_one_layer(tmp_path):
+    step = "q{0} = QuantizeLinear (t{0}, step)  d{0} = DequantizeLinear (q{0}, step)  t{1} = Tanh (d{0})"
+    model = after_a_product("t0 = Abs (p) " + " ".join(step.format(k, k + 1) for k in range(12)), "t12")
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert layer_types(tmp_path / "m.xml").count("FakeQuantize") == 13
+    assert "FloorMod" not in layer_types(tmp_path / "m.xml")
+
+
+@pytest.mark.parametrize("last", ["Reshape (r, flat)", "Less (e, limit)"])
+def test_ties_are_rounded_exactly_in_an_input_and_where_the_codes_show(last):
+    nodes = f"r = QuantizeLinear (p, half, zero)  e = DequantizeLinear (r, half, zero)  y = {last}"
+    model = after_a_product(nodes, half=np.float32(0.5), flat=[-1], limit=np.float32(0.3))
+    check(model, {"x": np.arange(-32, 32, dtype=np.float32)[None] / 8})
+
+
+@pytest.mark.parametrize("type", [np.uint8, ml_dtypes.uint4])
+def test_compressed_weights_stay_so_beside_int8_kernels(type, tmp_path):
+    nodes = "v = DequantizeLinear (packed, steps, zeros)  y = MatMul (p, v)"
+    packed, zeros = (codes(np.uint8, 64, 32) % 16).astype(type), np.full(32, 7).astype(type)
+    model = after_a_product(nodes, packed=packed, steps=scales(32), zeros=zeros)
+    check(model, {"x": noise(3, 64)})
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    stored = "u8" if type is np.uint8 else "u4"
+    assert kernels(tmp_path / "m.xml") == [("FullyConnected", "u8", "i8"), ("FullyConnected", "f32", stored)]

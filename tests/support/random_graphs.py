@@ -8,6 +8,12 @@ from onnx import TensorProto, helper
 from support import make_model, noise
 
 
+def names_read(node):
+    """Its inputs, and all that its subgraphs read."""
+    bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return [*node.input, *(name for body in bodies for inner in body.node for name in names_read(inner))]
+
+
 class RandomGraph:
     """Each step makes a float tensor from an earlier one.
 
@@ -25,17 +31,21 @@ class RandomGraph:
             name = self.chance.choice(list(self.shapes)[-self.WIDTH :])
             result, shape = self.chance.choice(steps)(name, list(self.shapes[name]))
             if 0 < len(shape) <= 5 and np.min(shape) > 0 and np.prod(shape, axis=0).max() < 5000:
-                self.shapes[result] = shape
+                self.shapes[self.finish(result)] = shape
+
+    def finish(self, result):
+        """What later steps read of a step's result."""
+        return result
 
     def start(self):
         return {"x": [(2, 3), (5, 4), (4, 4)], self.constant(noise(3, 4)): [(3, 3), (4, 4)]}
 
-    def model(self):
-        outputs = [name for name in self.shapes if name.startswith("t")][-self.WIDTH :]
+    def model(self, outputs=None):
+        outputs = outputs or [name for name in self.shapes if name.startswith("t")][-self.WIDTH :]
         needed, nodes = set(outputs), []
         for node in reversed(self.nodes):
-            if node.output[0] in needed:
-                needed.update(node.input)
+            if needed.intersection(node.output):
+                needed.update(names_read(node))
                 nodes.insert(0, node)
         declared = [a if a == b else f"d{axis}" for axis, (a, b) in enumerate(self.shapes["x"])]
         return make_model(nodes, {"x": noise(1)}, outputs, self.weights, shapes={"x": declared})

@@ -32,6 +32,10 @@ class RandomNetwork(RandomGraph):
     def weight(self, *shape):
         return noise(*shape, seed=len(self.nodes) + len(self.weights)) / 2
 
+    def matrix(self, axis, *shape):
+        """The weights of a product, whose output channels lie along an axis."""
+        return self.weight(*shape)
+
     def layer_activation(self, x, shape):
         return self.op(self.chance.choice(ACTIVATIONS), x), shape
 
@@ -57,10 +61,10 @@ class RandomNetwork(RandomGraph):
         filters, pads = group * chance.randint(1, 2), [chance.randrange(3) for _ in range(2 * count)]
         window = {"group": group, "strides": [stride] * count, "pads": pads}
         if chance.random() < 0.3:
-            op, w = "ConvTranspose", self.weight(channels, filters // group, *[kernel] * count)
+            op, w = "ConvTranspose", self.matrix(1, channels, filters // group, *[kernel] * count)
             dims = spatial(shape, lambda k, size: (size - 1) * stride + kernel - sum(pads[k::count]))
         else:
-            op, w = "Conv", self.weight(filters, channels // group, *[kernel] * count)
+            op, w = "Conv", self.matrix(0, filters, channels // group, *[kernel] * count)
             dims = spatial(shape, lambda k, size: (size + sum(pads[k::count]) - kernel) // stride + 1)
         return self.op(op, x, w, self.weight(filters), **window), [shape[0], (filters, filters), *dims]
 

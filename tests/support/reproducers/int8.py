@@ -14,4 +14,11 @@ CASES = {
         high=np.float32(0.3),
         **FORM,
     ),
+    "quantizer-fused-into-reduction": lambda: case(
+        "float[4,2,4,8] x",
+        f"a = ReduceMax <keepdims = 0> (x, second) {QUANTIZED} y = MatMul (d, w)",
+        x=(4, 2, 4, 8),
+        second=[1],
+        **FORM,
+    ),
 }

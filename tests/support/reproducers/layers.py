@@ -14,6 +14,15 @@ def attention(scaled, last):
 CASES = {
     "arithmetic-fused-into-attention": lambda: attention("Identity (s)", "Mish (a)"),
     "attention-scores-broadcast": lambda: attention("Mul (s, factor)", "Identity (a)"),
+    "products-through-one-column": lambda: case(
+        "float[2,4] x", "a = MatMul (x, u)  y = MatMul (a, v)", x=(2, 4), u=(4, 1), v=(1, 1)
+    ),
+    "strides-moved-to-split": lambda: case(
+        "float[n,4,5,6] x",
+        "a, b = Split <axis = 1, num_outputs = 2> (x)  r = Relu (a)  y = Conv <strides = [2, 2]> (r, w)",
+        x=(2, 4, 5, 6),
+        w=(3, 2, 1, 1),
+    ),
     "prelu-swaps-operands": lambda: case(
         "float[n,4] x, float[n,4] k", "slope = Exp (k)  y = PRelu (x, slope)", x=(3, 4), k=(3, 4)
     ),

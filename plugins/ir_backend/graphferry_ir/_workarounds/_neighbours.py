@@ -42,6 +42,12 @@ def is_weight(x: Value) -> bool:
     return x.fact.value is not None or all(y.node and y.node.op in LINEAR for y in origins)
 
 
+def is_elementwise(node: Node) -> bool:
+    """Whether a layer could be fused into the one before: one operand varies, and it has that one's shape."""
+    varying = [x for x in node.inputs if x and not is_weight(x)]
+    return len(varying) == 1 and varying[0].fact.shape == node.outputs[0].fact.shape
+
+
 def downstream(x: Value, passes: Callable[[Value, Node], bool]) -> Iterator[tuple[Value, Node]]:
     """A value with each of its readers whose rank is known, and in turn the results of those that pass."""
     chain = [x]

@@ -9,6 +9,7 @@ from graphferry_ir._workarounds._neighbours import (
     FACTORS,
     coming_from,
     ir_ops,
+    is_elementwise,
     meets_channels,
     sources,
 )
@@ -26,6 +27,9 @@ odd_groups = Workaround(
     "odd-groups-of-4-bits",
     "Weights of 4 bits whose scales each serve an odd number of them are read from the wrong place.",
 )
+single_column = Workaround(
+    "products-through-one-column", "Two products in a row through a single column do not load."
+)
 channel_axis = Workaround(
     "channel-op-fused-into-matmul",
     "A per-channel op after a dynamic linear layer of rank 4 or more is fused along the last axis.",
@@ -37,6 +41,7 @@ column_bias = Workaround(
 
 _DEQUANTIZING = FACTORS | ir_ops("Add Convert Subtract Transpose")
 _DEQUANTIZED = coming_from(_DEQUANTIZING | {"ir.Reshape"}, _DEQUANTIZING)
+_MULTIPLIED = coming_from(["ir.MatMul"], is_elementwise)
 _WIDENED = coming_from(["ir.Convert"], _DEQUANTIZING - {"ir.Convert"} | {"ir.Reshape"})
 
 
@@ -65,6 +70,12 @@ def groups_off_byte_boundaries(y: Value, a: Value, b: Value) -> Iterator[Value]:
             if len(tensor.shape) > 1 and group[0] % 2 and tensor.size == size_of(b.shape):
                 yield b
                 return
+
+
+@single_column.separates("MatMul")
+def scaled_column(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    if b.fact.shape == (1, 1) and a.fact.static_shape and _MULTIPLIED.match(a):
+        yield a
 
 
 @channel_axis.separates("MatMul")
@@ -97,6 +108,8 @@ def _columns_share_scales(weights: Value, *, is_transposed: bool) -> bool:
         if node.op_type == "Transpose":
             is_transposed = not is_transposed
         elif node.op in _DEQUANTIZING and shapes & one_for_each_row:
+            return True
+        elif node.op_type == "Multiply" and shapes == {shape}:  # One for each weight.
             return True
         elif blocks := _blocks_joined_by(node):
             return blocks[0 if is_transposed else -1] != columns

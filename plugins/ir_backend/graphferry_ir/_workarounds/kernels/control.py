@@ -59,7 +59,7 @@ def guarded_loop(
     body = body.copy()
     states = body.inputs[2 : 2 + carried]
     is_unchanged = [state is _origin(last) for state, last in zip(states, body.outputs[1:], strict=False)]
-    is_unread = [not state.is_used for state in states]
+    needed = _needed(body, carried, [y.index for y in ir.node.outputs if y.is_used])
     _copy_handed_on(ir, body, carried)
     if count and not never_breaks(body) and _is_too_much(count, body, carried) and reserved_rows.applies(ir):
         _break_at_count(op.within(body), count)
@@ -71,7 +71,7 @@ def guarded_loop(
             continue
         if k < carried and is_unchanged[k] and unchanged_state.applies(ir):
             results[k] = operands[k]
-        elif k < carried and is_unread[k] and not runs.ints() and unread_state.applies(ir):
+        elif k < carried and states[k] not in needed and not runs.ints() and unread_state.applies(ir):
             results[k] = _either(op, runs, results[k], operands[k])
         elif k >= carried and old.fact.shape and not runs.ints() and stale_rows.applies(ir):
             results[k] = _either(op, runs, results[k], _no_rows(op, results[k], operands))
@@ -119,6 +119,17 @@ def _origin(value: Value) -> Value:
             break
         value = first
     return value
+
+
+def _needed(body: Graph, carried: int, results: Sequence[int]) -> set[Value]:
+    """The values of a body that its condition and some of the loop's results depend on."""
+    following = dict(zip(body.inputs[2 : 2 + carried], body.outputs[1:], strict=False))
+    pending, needed = [body.outputs[0], *(body.outputs[1 + k] for k in results)], set[Value]()
+    while pending:
+        if (value := pending.pop()) not in needed:
+            needed.add(value)
+            pending += filter(None, value.node.inputs if value.node else [following.get(value)])
+    return needed
 
 
 def _is_too_much(count: Value, body: Graph, carried: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings._windows import padding_exceeds_window
+from graphferry_ir._workarounds._neighbours import coming_from, ir_ops
 from graphferry_ir._workarounds._workaround import Workaround
 
 lowers = Lowerings()
@@ -20,6 +21,29 @@ free_weights = Workaround(
 stacked_weights = Workaround(
     "rows-not-broadcast", "Dynamic rows are not broadcast against a stack of weights in a `MatMul`."
 )
+moved_strides = Workaround(
+    "strides-moved-to-split",
+    "The strides of a 1x1 `Conv` are moved up to a layer with several outputs, which does not load.",
+)
+
+_SPLIT = coming_from(
+    ir_ops("If Loop TopK VariadicSplit"),
+    lambda node: any(
+        x and x.fact.shape and x.shape[2:] == (node.outputs[0].fact.shape or ())[2:] for x in node.inputs
+    ),
+)
+
+
+@lowers("Conv")
+@moved_strides.lowering
+def slice_first(ir: Target, x: Value, w: Value, b: Value | None = None, **attributes: Any) -> Value | None:
+    strides, count = attributes.get("strides") or (), w.rank - 2
+    if max(strides, default=1) == 1 or any(attributes.get("pads") or ()) or w.shape[2:] != (1,) * count:
+        return None
+    if not _SPLIT.match(x):
+        return None
+    sampled = ir.op.Slice(x, [0] * count, [2**31 - 1] * count, range(2, 2 + count), strides)
+    return ir.op.Conv(sampled, w, b, **attributes | {"strides": None})
 
 
 @lowers("Conv")
