@@ -1,9 +1,12 @@
 """States: ports that the IR keeps inside the model, from one run to the next."""
 
 import numpy as np
+import onnx
 import pytest
+from click.testing import CliRunner
 
-from graphferry.errors import InvalidModelError
+from graphferry.cli._convert import command
+from graphferry.errors import InvalidModelError, UsageError
 from graphferry.graph import State
 from support import TOOLKIT, core, parse
 
@@ -40,3 +43,51 @@ def test_a_state_must_name_ports_of_the_model(tmp_path):
     model.states = (State("sum", "nxt"),)
     with pytest.raises(InvalidModelError, match="nxt"):
         TOOLKIT.save(model, tmp_path / "m.xml")
+
+
+RECURRENT = """g (float[n,2] x, float[1,m,2] h, float[n,p] seen)
+    => (float[1,n,2] y, float[1,n,2] g, float[n,q] all) {
+    g = Add(h, x)
+    all = Concat<axis = 1>(seen, x)
+    sum = ReduceSum(all)
+    y = Add(g, sum)
+}"""
+
+
+@pytest.mark.parametrize("pairs", [["h=g,seen=all"], ["h = g; seen=all,"], ["h=g", "--stateful", "seen=all"]])
+def test_pairs_are_named_on_the_command_line(pairs, tmp_path):
+    onnx.save(parse(RECURRENT), source := tmp_path / "m.onnx")
+    assert CliRunner().invoke(command, [str(source), "--stateful", *pairs, str(tmp_path)]).exit_code == 0
+    assert runs(tmp_path / "m.xml", [{"x": np.float32([[1, 2], [0, 0]])}] * 2) == [
+        [[[4, 5], [3, 3]]],
+        [[[8, 10], [6, 6]]],
+    ]
+
+
+def test_the_bare_flag_finds_caches_and_takes_no_path(tmp_path):
+    onnx.save(parse(RECURRENT), source := tmp_path / "m.onnx")
+    assert CliRunner().invoke(command, ["--stateful", str(source), str(tmp_path)]).exit_code == 0
+    assert [port.any_name for port in core().read_model(tmp_path / "m.xml").inputs] == ["x", "h"]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [
+        ("h", "takes pairs"),
+        ("k=g", "has no input 'k'"),
+        ("h=k", "has no output 'k'"),
+        ("h=g,h=y", "names 'h' twice"),
+        ("h=all", "cannot be fed from"),
+        ("h=g,x=y,seen=all", "no output"),
+    ],
+)
+def test_a_wrong_pair_is_named(pairs, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        TOOLKIT.convert(parse(RECURRENT), tmp_path / "m.xml", options={"stateful": pairs})
+
+
+def test_a_format_without_state_keeps_the_ports(tmp_path):
+    model = TOOLKIT.load(parse(SUMS))
+    model.states = (State("sum", "next", "first"),)
+    TOOLKIT.save(model, tmp_path / "m.air")
+    assert TOOLKIT.load(tmp_path / "m.air").graph.output_names == ["y", "next"]
