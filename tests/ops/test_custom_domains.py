@@ -15,7 +15,7 @@ QONNX = "qonnx.custom_op.general."
 
 
 def standard(op, *operands, **form):
-    return run_onnx(*one_node(op, *operands, opset=22, **form))[0]
+    return run_onnx(*one_node(op, *operands, opset=21, **form))[0]
 
 
 def pooled(x, rois, scale):

@@ -57,7 +57,7 @@ FORMS = [
     ("LinearAttentionGate", [X, *noise(2, 8), noise(2, 3, 8, seed=1)], {"outputs": 2}),
     *(
         ("MRotaryEmbedding", [noise(2, 3, 24), RANDOM.integers(0, 9, (3, 2, 3)), *noise(2, 9, 6)],
-         {"mrope_section": [3, 2, 1], "mrope_layout": layout})
+         {"mrope_section": [3, 2, 1], "mrope_layout": layout, "num_heads": 2})
         for layout in (0, 1)
     ),
     ("MoEGroupRouter", [X, noise(8)], {"top_k": 2, "n_group": 4, "topk_group": 2}),

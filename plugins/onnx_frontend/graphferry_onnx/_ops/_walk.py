@@ -142,7 +142,7 @@ def reached_leaves(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]
         return [step(op, op.Gather(edges, at), op.Less(op.Gather(thresholds, at), values))]
 
     holds = op.Less(tests.thresholds[roots, None], op.Gather(table, columns[roots]))
-    at, finished = step(op, op.constant(2 * roots[:, None].astype(np.int32)), holds), []
+    at, finished = step(op, op.constant(2 * roots[:, None].astype(np.int32)), holds), list[Value]()
     if (deepest := int(depths.max(initial=0))) > _MAX_UNROLLED:
         (at,) = op.loop(deepest - 1, [at], descend)
     else:

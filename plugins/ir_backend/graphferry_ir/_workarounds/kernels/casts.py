@@ -51,23 +51,24 @@ def _shows_rounding(result: Value) -> bool:
     return False
 
 
-def _shortened(op: Builder, x: Value, bits: int) -> Value:
-    """Drop the last bits of each significand by Veltkamp's splitting. Halves go to the even neighbour."""
-    large = op.Add(op.Mul(x, 2.0**bits), x)
-    return op.Sub(large, op.Sub(large, x))
+def _shortened(op: Builder, size: Value, bits: int, least: float = 0) -> Value:
+    """Drop the last bits of each significand by Veltkamp's splitting. Halves go to the even neighbour.
+
+    No digit is kept that is smaller than the last of `least`.
+    """
+    large = op.Add(op.Mul(size, 2.0**bits), size)
+    large = op.Max(large, least) if least else large
+    return op.Sub(large, op.Sub(large, size))
 
 
 def _as_float16(op: Builder, x: Value) -> Value:
     size = op.Abs(x)
-    subnormal = op.Mul(op.Round(op.Mul(x, 2.0**24)), 2.0**-24)
-    finite = op.Where(op.Less(size, 2.0**-14), subnormal, _shortened(op, x, 13))
-    return op.Where(op.Less(size, 65520), finite, op.Mul(x, math.inf))
+    return op.Where(op.Less(size, 65520), op.Mul(_shortened(op, size, 13, 0.75), op.Sign(x)), op.Mul(x, math.inf))
 
 
 def _as_bfloat16(op: Builder, x: Value) -> Value:
     """Large numbers are scaled down meanwhile, or the splitting would overflow."""
     size = op.Abs(x)
-    large = op.Mul(_shortened(op, op.Mul(x, 2.0**-32), 16), 2.0**32)
-    return op.Where(
-        op.Less(size, 2.0**64), _shortened(op, x, 16), op.Where(op.Less(size, math.inf), large, x)
-    )
+    scale = op.Where(op.Less(size, 2.0**64), op.Sign(x), op.Mul(op.Sign(x), 2.0**32))
+    rounded = _shortened(op, op.Where(op.Less(size, 2.0**64), size, op.Mul(size, 2.0**-32)), 16)
+    return op.Where(op.Less(size, math.inf), op.Mul(rounded, scale), x)
