@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint generated benchmark
+.PHONY: demo test test-lowest search lint generated benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo/model.onnx
@@ -19,6 +19,14 @@ QUICK := tests/toolkit/rewrite tests/toolkit/passes/test_compress.py tests/ir_ba
 
 test-lowest: build/lowest/installed
 	build/lowest/bin/python -m pytest -n auto $(QUICK)
+
+# Compare this many random graphs of each kind with onnxruntime, from this seed on.
+RANDOM_GRAPHS ?= 2000
+FIRST_SEED ?= 1000
+
+search: .venv/installed-for-tests
+	RANDOM_GRAPHS=$(RANDOM_GRAPHS) FIRST_SEED=$(FIRST_SEED) \
+		$(BIN)/python -m pytest -n auto tests/robustness/test_random_graphs.py
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
