@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest search lint generated benchmark
+.PHONY: demo test test-lowest test-genai search lint generated benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/make_model.py build/demo/model.onnx
@@ -27,6 +27,10 @@ FIRST_SEED ?= 1000
 search: .venv/installed-for-tests
 	RANDOM_GRAPHS=$(RANDOM_GRAPHS) FIRST_SEED=$(FIRST_SEED) \
 		$(BIN)/python -m pytest -n auto tests/robustness/test_random_graphs.py
+
+# OpenVINO GenAI pins its own release of OpenVINO, so its tests have an environment apart.
+test-genai: build/genai/installed
+	build/genai/bin/python -m pytest tests/genai
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -57,4 +61,10 @@ build/lowest/installed: pyproject.toml
 	$(PYTHON) -m venv build/lowest
 	build/lowest/bin/python -m pip install --quiet --editable . hypothesis pytest pytest-xdist \
 		$$($(PYTHON) tests/project/lowest_versions.py)
+	touch $@
+
+build/genai/installed: pyproject.toml
+	$(PYTHON) -m venv build/genai
+	build/genai/bin/python -m pip install --quiet --no-compile --editable '.[tokenizer]' \
+		'openvino-genai==2026.4.*' 'onnxruntime==1.32.*' pytest
 	touch $@
