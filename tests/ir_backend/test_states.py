@@ -91,3 +91,10 @@ def test_a_format_without_state_keeps_the_ports(tmp_path):
     model.states = (State("sum", "next", "first"),)
     TOOLKIT.save(model, tmp_path / "m.air")
     assert TOOLKIT.load(tmp_path / "m.air").graph.output_names == ["y", "next"]
+
+
+def test_a_first_value_cannot_depend_on_a_state(tmp_path):
+    model = TOOLKIT.load(parse(SUMS))
+    model.states = (State("sum", "next", "y"),)
+    with pytest.raises(InvalidModelError, match="depends on the state 'sum'"):
+        TOOLKIT.save(model, tmp_path / "m.xml")

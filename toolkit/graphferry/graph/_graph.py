@@ -284,6 +284,21 @@ class Graph:
         self._count += 1
         return node
 
+    def hoist(self, values: Iterable[Value]) -> Node | None:
+        """Move the nodes that some values are made by to the front, and return the node that follows them."""
+        needed, moved, rest = set(values), [], None
+        for node in reversed(self):
+            if needed.isdisjoint(node.outputs):
+                rest = node
+            else:
+                needed.update(filter(None, node.inputs))
+                moved.append(node)
+        for node in moved:
+            node._previous._next, node._next._previous = node._next, node._previous
+            node._previous, node._next = self._sink, self._sink._next
+            node._previous._next = node._next._previous = node
+        return rest
+
     def after(self, node: Node) -> Node | None:
         """The node that follows one, if any does."""
         return None if node._next is self._sink else node._next
