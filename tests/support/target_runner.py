@@ -1,13 +1,13 @@
-"""Runs an IR file under any release of OpenVINO. It needs only that and NumPy.
+"""Runs IR files under any release of OpenVINO. It needs only that and NumPy.
 
-target_runner.py                             prints the release and the kind of processor
-target_runner.py FOLDER DEVICE PRECISION     runs m.xml on inputs.npz, and writes outputs.npz
+It prints its release and kind of processor. Then each line of its input is a folder, a device and a
+precision, in JSON. It runs m.xml on inputs.npz, writes outputs.npz, and prints the error, if any, in JSON.
 """
 
+import json
 import os
 import platform
 import sys
-from pathlib import Path
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
@@ -17,13 +17,42 @@ import openvino
 if not hasattr(openvino, "Core"):  # Before 2023.1.
     import openvino.runtime as openvino
 
+CORE, RELEASE = openvino.Core(), openvino.get_version()[:6]
+
+
+def tensor_of(array, port):
+    if array.dtype.kind == "U":
+        return openvino.Tensor(array)
+    tensor = openvino.Tensor(port.get_element_type(), openvino.Shape(list(array.shape)))
+    if array.size:
+        tensor.data[...] = array
+    return tensor
+
+
+def array_of(tensor):
+    is_text = tensor.element_type.get_type_name() == "string"
+    return np.reshape(tensor.str_data, list(tensor.shape)) if is_text else tensor.data
+
 
 def run(folder, device, precision):
-    model = openvino.Core().compile_model(f"{folder}/m.xml", device, {"INFERENCE_PRECISION_HINT": precision})
+    config = {"INFERENCE_PRECISION_HINT": precision}
+    if device == "CPU" and RELEASE >= "2024":
+        config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+    model = CORE.compile_model(CORE.read_model(f"{folder}/m.xml"), device, config)
     request = model.create_infer_request()
-    request.infer(dict(np.load(Path(folder, "inputs.npz"))))
-    np.savez(Path(folder, "outputs.npz"), *(tensor.data for tensor in request.output_tensors))
+    for k, array in enumerate(np.load(f"{folder}/inputs.npz").values()):
+        request.set_input_tensor(k, tensor_of(array, model.inputs[k]))
+    request.infer()
+    np.savez(f"{folder}/outputs.npz", *map(array_of, request.output_tensors))
 
 
 if __name__ == "__main__":
-    run(*sys.argv[1:]) if sys.argv[1:] else print(openvino.get_version()[:6], platform.machine())
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Drivers print too.
+    print(json.dumps([RELEASE, platform.machine()]), file=answers)
+    for line in sys.stdin:
+        try:
+            run(*json.loads(line))
+            print("null", file=answers)
+        except Exception as error:
+            print(json.dumps(repr(error)), file=answers)

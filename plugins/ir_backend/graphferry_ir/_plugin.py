@@ -67,11 +67,9 @@ def graphferry_runners() -> list[Runner]:
 
 
 def _target(op: Builder, dialect: str, options: Mapping[str, Any]) -> Target:
-    if not options.get("openvino"):
-        return Target(op, dialect, options)
-    from graphferry_ir._target import OlderTarget
+    from graphferry_ir._target import IrTarget
 
-    return OlderTarget(op, dialect, options)
+    return IrTarget(op, dialect, options)
 
 
 def _insert_barriers(model: Model, context: PassContext) -> bool:

@@ -8,9 +8,15 @@ from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Operand, Target
 from graphferry_ir._older_ops import OLDER_FORMS
 from graphferry_ir._releases import first_with_op, first_with_type, release_of
+from graphferry_ir._workarounds.kernels._inline import mangled_strings
+
+_MOVERS = frozenset(
+    """Broadcast Concat DepthToSpace Gather GatherElements GatherND Pad Reshape ScatterElementsUpdate
+    ScatterNDUpdate Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze VariadicSplit""".split()
+)
 
 
-class OlderTarget(Target):
+class IrTarget(Target):
     """An op that is too new takes its older form. If it has none the lowering declines, for the next rule."""
 
     def many(
@@ -21,13 +27,25 @@ class OlderTarget(Target):
         *inputs: Operand,
         **attributes: Any,
     ) -> tuple[Value, ...]:
+        if (
+            op_type in _MOVERS
+            and _type(inputs[0]) is ElementType.STRING
+            and mangled_strings.is_on(self.options)
+        ):
+            raise Unsupported
+        if not self.options.get("openvino"):
+            return super().many(op_type, outputs, *inputs, **attributes)
         release = release_of(self.options)
         if first_with_op(op_type, attributes.get("version")) > release:
             if op_type not in OLDER_FORMS:
                 raise Unsupported(f"OpenVINO {release} has no {op_type} op")
             return OLDER_FORMS[op_type](self, outputs, *inputs, **attributes)
         results = super().many(op_type, outputs, *inputs, **attributes)
-        for value in (*inputs, *results):
-            if isinstance(value, Value) and first_with_type(value.fact.type) > release:
-                raise Unsupported(f"OpenVINO {release} has no {value.type} type")
+        for type in map(_type, (*inputs, *results)):
+            if first_with_type(type) > release:
+                raise Unsupported(f"OpenVINO {release} has no {type} type")
         return results
+
+
+def _type(x: Operand) -> ElementType | None:
+    return x.fact.type if isinstance(x, Value) else None

@@ -18,4 +18,17 @@ CASES = {
     "weights-of-free-shape": lambda: case(
         "float[1,2,5,5] x, float[1,2,a,b] w", "y = Conv (x, w)", x=(1, 2, 5, 5), w=(1, 2, 2, 3)
     ),
+    "resize-of-constant-fails": lambda: case(
+        "float[1,1,6] x",
+        's = Shape (x)  y = Resize <mode = "linear"> (table, "", "", s)',
+        x=(1, 1, 6),
+        table=(1, 1, 4),
+    ),
+    "float64-input-clamped": lambda: case("double[2] x", "y = Cast <to = 1> (x)", x=np.float64([-np.inf, 1])),
+    "range-counts-backwards": lambda: case(
+        "int64 x", "y = Range (first, x, step)", x=np.int64(2), first=np.int64(5), step=np.int64(1)
+    ),
+    "strings-mangled": lambda: case(
+        "string[2] x", "y = Tile (x, twice)", x=np.array(["a", "a long string" * 4], object), twice=[2]
+    ),
 }

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphferry.errors import Unsupported
 from graphferry.graph import Array, ElementType, Fact, Tensor, Value
 from graphferry.opset import Builder, Target, unknown_shape
 
@@ -15,11 +14,8 @@ INT32 = ElementType.INT32
 NO_BYTE = -1
 
 
-def refuse_strings(x: Value) -> Value:
-    """The runtime's own ops copy the pointers of strings, or mangle them. They are mapped apart."""
-    if x.fact.type is ElementType.STRING:
-        raise Unsupported
-    return x
+def is_text(x: Value | None) -> bool:
+    return x is not None and x.fact.type is ElementType.STRING
 
 
 def greatest(op: Builder, x: Value) -> Value:

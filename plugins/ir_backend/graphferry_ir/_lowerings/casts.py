@@ -42,8 +42,6 @@ def cast(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Va
         x = _power_of_two(ir, ir.op.cast(x, _T.FLOAT), saturate, round_mode)
     elif target in _GREATEST and saturate:
         x = _clamped(ir, ir.op.cast(x, _T.FLOAT), -_GREATEST[target], _GREATEST[target])
-    elif x.type is _T.DOUBLE and target is _T.FLOAT and x.node is None:
-        return _with_infinities(ir, x, _convert(ir, x, target))
     return _convert(ir, x, target)
 
 
@@ -60,12 +58,6 @@ def _widened(ir: Target, tensor: Tensor, wider: ElementType, name: str) -> Value
         return tensor.numpy().astype(np.float32 if wider.is_float else np.int8).astype(wider.dtype)
 
     return make_postponed_constant(ir.op.graph, wider, tensor.shape, make, f"{name}/widened")
-
-
-def _with_infinities(ir: Target, given: Value, cast: Value) -> Value:
-    """The CPU device clamps a float64 input to float32's range, and the infinity that it meets here too."""
-    op = ir.op
-    return op.Where(op.GreaterOrEqual(op.Abs(given), math.inf), op.Mul(cast, math.inf), cast)
 
 
 def _convert(ir: Target, x: Value, type: ElementType) -> Value:

@@ -8,7 +8,6 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Fact, Value, bounds
 from graphferry.opset import Lowerings, Target, known_dim, normal_axis, unknown_shape
-from graphferry_ir._lowerings._text import refuse_strings
 from graphferry_ir._workarounds.kernels._inline import shared_stream
 
 lowers = Lowerings()
@@ -19,7 +18,7 @@ _REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "max": "max", "min":
 
 @lowers("Pad")
 def pad(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value:
-    op, rank = ir.op, refuse_strings(x).rank
+    op, rank = ir.op, x.rank
     before, after = op.Slice(pads, [0], [rank]), op.Slice(pads, [rank], [2 * rank])
     if not rank:
         return x
@@ -41,7 +40,7 @@ def _fits(amount: Dim, size: Dim, mode: str) -> bool:
 
 @lowers("GatherElements")
 def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
-    axis = normal_axis(axis, refuse_strings(x).rank)
+    axis = normal_axis(axis, x.rank)
     for k in range(x.rank):
         if k != axis and x.shape[k] != indices.shape[k]:  # ONNX lets the indices be the smaller on any axis.
             x = ir.op.Gather(x, ir.op.Range(0, ir.op.dim(indices, k), 1), axis=k)
@@ -52,7 +51,7 @@ def gather_elements(ir: Target, x: Value, indices: Value, *, axis: int) -> Value
 def gather_nd(ir: Target, x: Value, indices: Value, *, batch_dims: int) -> Value:
     if not known_dim(indices, -1):
         raise Unsupported("IR takes no empty tuples of indices")
-    return ir.GatherND(refuse_strings(x), indices, batch_dims=batch_dims)
+    return ir.GatherND(x, indices, batch_dims=batch_dims)
 
 
 @lowers("ScatterElements")
@@ -62,7 +61,7 @@ def scatter_elements(
     if reduction not in _REDUCTIONS:
         raise Unsupported(f"{reduction=} is not supported")
     return ir.ScatterElementsUpdate(
-        refuse_strings(x), indices, updates, axis, reduction=_REDUCTIONS[reduction], use_init_val=True
+        x, indices, updates, axis, reduction=_REDUCTIONS[reduction], use_init_val=True
     )
 
 
@@ -70,7 +69,7 @@ def scatter_elements(
 def scatter_nd(ir: Target, x: Value, indices: Value, updates: Value) -> Value:
     if not known_dim(indices, -1):
         raise Unsupported("IR takes no empty tuples of indices")
-    return ir.ScatterNDUpdate(refuse_strings(x), indices, updates)
+    return ir.ScatterNDUpdate(x, indices, updates)
 
 
 @lowers("NonZero")

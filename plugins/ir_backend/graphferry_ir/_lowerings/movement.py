@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
-from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis, reachable_limit
-from graphferry_ir._lowerings._text import refuse_strings
+from graphferry.opset import Lowerings, Target, known_ints, length_of, normal_axis
 
 lowers = Lowerings()
 
@@ -28,12 +27,11 @@ def shape(ir: Target, x: Value, *, start: int, end: int | None) -> Value:
 
 @lowers("Reshape")
 def reshape(ir: Target, x: Value, shape: Value, *, allowzero: int) -> Value:
-    return ir.Reshape(refuse_strings(x), shape, special_zero=not allowzero)
+    return ir.Reshape(x, shape, special_zero=not allowzero)
 
 
 @lowers("Squeeze")
 def squeeze(ir: Target, x: Value, axes: Value | None = None) -> Value:
-    refuse_strings(x)
     if axes is not None and length_of(axes):
         return ir.Squeeze(x, list(dict.fromkeys(known_ints(axes))))
     if ir.node.outputs[0].fact.shape is None:
@@ -47,17 +45,17 @@ def squeeze(ir: Target, x: Value, axes: Value | None = None) -> Value:
 def unsqueeze(ir: Target, x: Value, axes: Value) -> Value:
     if not known_ints(axes):
         return x
-    return ir.Unsqueeze(refuse_strings(x), axes if axes.rank == 1 else ir.op.Reshape(axes, [-1]))
+    return ir.Unsqueeze(x, axes if axes.rank == 1 else ir.op.Reshape(axes, [-1]))
 
 
 @lowers("Transpose")
 def transpose(ir: Target, x: Value, *, perm: tuple[int, ...] | None) -> Value:
-    return ir.Transpose(refuse_strings(x), ir.op.dims(perm or range(x.rank)[::-1]))
+    return ir.Transpose(x, ir.op.dims(perm or range(x.rank)[::-1]))
 
 
 @lowers("Concat")
 def concat(ir: Target, *parts: Value, axis: int) -> Value:
-    return ir.Concat(*map(refuse_strings, parts), axis=axis)
+    return ir.Concat(*parts, axis=axis)
 
 
 @lowers("Split")
@@ -68,7 +66,7 @@ def split(
     if sizes is None:
         chunk = op.Div(op.Add(op.dim(x, axis), len(facts) - 1), len(facts))
         sizes = op.dims(op.Expand(chunk, [len(facts) - 1]), -1)
-    return ir.many("VariadicSplit", facts, refuse_strings(x), axis, sizes)
+    return ir.many("VariadicSplit", facts, x, axis, sizes)
 
 
 @lowers("Slice")
@@ -77,36 +75,33 @@ def slice_(
 ) -> Value:
     count = length_of(starts)
     steps = steps or ir.op.constant([1] * count, starts.type)
-    return ir.Slice(refuse_strings(x), starts, ends, steps, axes or ir.op.dims(range(count)))
+    return ir.Slice(x, starts, ends, steps, axes or ir.op.dims(range(count)))
 
 
 @lowers("Gather")
 def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
-    refuse_strings(x)
     return ir.Gather(x, indices, axis if x.fact.shape is None else normal_axis(axis, x.rank), batch_dims=0)
 
 
 @lowers("Expand")
 def expand(ir: Target, x: Value, shape: Value) -> Value:
-    return ir.Broadcast(refuse_strings(x), shape, mode="bidirectional")
+    return ir.Broadcast(x, shape, mode="bidirectional")
 
 
 @lowers("Tile")
 def tile(ir: Target, x: Value, repeats: Value) -> Value:
-    return ir.Tile(refuse_strings(x), repeats)
+    return ir.Tile(x, repeats)
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
 def blocks(ir: Target, x: Value, *, blocksize: int, mode: str) -> Value:
     if mode not in _BLOCK_ORDERS:
         raise Unsupported(f"{mode=} is not supported")
-    return ir.call(ir.node.op_type, refuse_strings(x), block_size=blocksize, mode=_BLOCK_ORDERS[mode])
+    return ir.call(ir.node.op_type, x, block_size=blocksize, mode=_BLOCK_ORDERS[mode])
 
 
 @lowers("Range")
 def range_(ir: Target, start: Value, limit: Value, delta: Value) -> Value:
     if start.type.is_float and start.type.bits < 32:
         raise Unsupported("the runtime would count in half precision")
-    op = ir.op
-    start, limit, delta = (op.Reshape(x, []) for x in (start, limit, delta))
-    return ir.Range(start, reachable_limit(op, start, limit, delta), delta, output_type=start.type)
+    return ir.Range(*(ir.op.Reshape(x, []) for x in (start, limit, delta)), output_type=start.type)

@@ -1,4 +1,4 @@
-"""Resize, in the forms that Interpolate gets right. The rest decomposes into gathers."""
+"""Resize, in the forms that Interpolate defines as ONNX does. The rest decomposes into gathers."""
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Value
@@ -19,9 +19,7 @@ def _is_short_fraction(old: Dim, new: Dim, scale: float | None) -> bool:
 
 
 def _check_axis(number: int, old: Dim, new: Dim, scale: float | None, *, rounds: bool) -> None:
-    if old == new and scale not in (None, 1):
-        raise Unsupported("Interpolate skips an axis that keeps its size")
-    if old != new and number < 2:
+    if number < 2 and (old != new or scale not in (None, 1)):
         raise Unsupported("Interpolate resizes only the spatial axes")
     if rounds and not _is_short_fraction(old, new, scale):
         raise Unsupported("Interpolate may round a coordinate that lies halfway to the wrong side")
@@ -65,8 +63,6 @@ def resize(
     for k, number in enumerate(numbers):
         scale = None if factors is None else factors.item(k)
         _check_axis(number, x.shape[number], shape[number], scale, rounds=rounds)
-    if mode == "linear" and (x.rank == 3 or len(spatial) < x.rank - 2) and x.fact.value is not None:
-        raise Unsupported("the runtime fails when it folds an Interpolate of these axes")
     spatial.sort(key=numbers.__getitem__)
     return ir.Interpolate(
         x,

@@ -2,50 +2,25 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Array, ElementType, Fact, Value
 from graphferry.opset import Builder, Lowerings, Target
-from graphferry_ir._lowerings._text import INT32, NO_BYTE, Text, greatest
+from graphferry_ir._lowerings._text import INT32, NO_BYTE, Text, greatest, is_text
 
 lowers = Lowerings()
 
-_MOVERS = """
-    Concat Expand Gather GatherElements GatherND Pad Reshape ScatterElements ScatterND Slice Split Squeeze
-    Tile Transpose Unsqueeze Where
-"""
 _WHITESPACE = list(b" \t\n\v\f\r")
 _CASES: dict[str, Callable[[str], str]] = {"LOWER": str.lower, "UPPER": str.upper}
 _LAST_CASED = 0x1E943
 
 
-def _is_text(x: Value | None) -> bool:
-    return x is not None and x.fact.type is ElementType.STRING
-
-
-@lowers(*_MOVERS.split())
-def move(ir: Target, *operands: Value | None, **attributes: Any) -> Sequence[Value]:
-    """The op moves the beginnings and the ends, and the bytes stay where they are."""
-    op, node = ir.op, ir.node
-    strings = [x for x in operands if x and _is_text(x)]
-    if not strings or attributes.get("reduction", "none") != "none":
-        raise Unsupported
-    texts = dict(zip(strings, Text.pooled(op, [Text.of(ir, x) for x in strings]), strict=True))
-    begins, ends = (
-        op.many(
-            node.op, len(node.outputs), *(texts[x][k] if x in texts else x for x in operands), **attributes
-        )
-        for k in (0, 1)
-    )
-    return [Text(*pair, texts[strings[0]].bytes).strings(ir) for pair in zip(begins, ends, strict=True)]
-
-
 @lowers("Equal")
 def equal(ir: Target, a: Value, b: Value) -> Value:
-    if not _is_text(a):
+    if not is_text(a):
         raise Unsupported
     return _equal(ir.op, Text.of(ir, a), Text.of(ir, b))
 

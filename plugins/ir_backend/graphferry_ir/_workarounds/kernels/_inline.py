@@ -13,3 +13,6 @@ shared_stream = Workaround(
 fixed_state = Workaround(
     "state-fixes-batch", "A recurrent layer fails if its state has a fixed batch and its input has not."
 )
+mangled_strings = Workaround(
+    "strings-mangled", "Layers that move strings copy their pointers, or mangle them, or do not load."
+)

@@ -1,4 +1,4 @@
-"""Casts to 16-bit floats, which the CPU device leaves out."""
+"""Casts between floats, which the CPU device holds in other types than their own."""
 
 import math
 from typing import Any
@@ -13,6 +13,7 @@ lowers = Lowerings()
 unrounded = Workaround(
     "half-cast-does-not-round", "A cast to float16 or bfloat16 keeps all the digits of float32."
 )
+clamped_input = Workaround("float64-input-clamped", "An infinite float64 input becomes ±3.4e38.")
 
 _T = ElementType
 _MOVERS = frozenset(
@@ -34,6 +35,16 @@ def round_first(ir: Target, x: Value, *, to: int, **attributes: Any) -> Value | 
         return None
     rounded = (_as_float16 if to == _T.FLOAT16 else _as_bfloat16)(ir.op, ir.op.cast(x, _T.FLOAT))
     return cast(ir, rounded, to=to, **attributes)
+
+
+@lowers("Cast")
+@clamped_input.lowering
+def restore_infinities(ir: Target, x: Value, *, to: int, **attributes: Any) -> Value | None:
+    """The infinity that the input is compared with is clamped alike."""
+    if x.type is not _T.DOUBLE or to != _T.FLOAT or x.node:
+        return None
+    op, single = ir.op, cast(ir, x, to=to, **attributes)
+    return op.Where(op.GreaterOrEqual(op.Abs(x), math.inf), op.Mul(single, math.inf), single)
 
 
 def _shows_rounding(result: Value) -> bool:
@@ -63,7 +74,9 @@ def _shortened(op: Builder, size: Value, bits: int, least: float = 0) -> Value:
 
 def _as_float16(op: Builder, x: Value) -> Value:
     size = op.Abs(x)
-    return op.Where(op.Less(size, 65520), op.Mul(_shortened(op, size, 13, 0.75), op.Sign(x)), op.Mul(x, math.inf))
+    return op.Where(
+        op.Less(size, 65520), op.Mul(_shortened(op, size, 13, 0.75), op.Sign(x)), op.Mul(x, math.inf)
+    )
 
 
 def _as_bfloat16(op: Builder, x: Value) -> Value:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphferry.graph import Expr, Value, bounds
-from graphferry.opset import Lowerings, Target, known_elements, pad_then_crop
-from graphferry_ir._lowerings._text import refuse_strings
+from graphferry.opset import Lowerings, Target, known_elements, pad_then_crop, reachable_limit
 from graphferry_ir._lowerings.indexing import pad
+from graphferry_ir._lowerings.movement import range_
 from graphferry_ir._workarounds._workaround import Workaround
 
 lowers = Lowerings()
@@ -25,6 +25,7 @@ negative_pad = Workaround(
 moved_ones = Workaround(
     "transpose-empties-axis", "A `Transpose` that moves only axes of size 1 spreads a dim of 0 to others."
 )
+backward_steps = Workaround("range-counts-backwards", "`Range` counts steps that point away from its limit.")
 
 _INEXACT = 2**24 + 1
 
@@ -32,9 +33,7 @@ _INEXACT = 2**24 + 1
 @lowers("Tile")
 @dynamic_repeats.lowering
 def tile_dynamically(ir: Target, x: Value, repeats: Value) -> Sequence[Value | None] | None:
-    return (
-        ir.decomposed() if repeats.fact.value is None and refuse_strings(x).fact.shape is not None else None
-    )
+    return ir.decomposed() if repeats.fact.value is None and x.fact.shape is not None else None
 
 
 @lowers("Tile")
@@ -67,6 +66,14 @@ def move_ones(ir: Target, x: Value, *, perm: tuple[int, ...] | None) -> Value | 
     return ir.op.Unsqueeze(squeezed, [k for k, axis in enumerate(order) if shape[axis] == 1])
 
 
+@lowers("Range")
+@backward_steps.lowering
+def stop_at_start(ir: Target, *operands: Value) -> Value | None:
+    start, limit, delta = (ir.op.Reshape(x, []) for x in operands)
+    held = reachable_limit(ir.op, start, limit, delta)
+    return None if held is limit else range_(ir, start, held, delta)
+
+
 @lowers("SpaceToDepth")
 @huge_bound.lowering
 def dynamic_blocks(ir: Target, x: Value, **attributes: Any) -> Sequence[Value | None] | None:
@@ -77,11 +84,7 @@ def dynamic_blocks(ir: Target, x: Value, **attributes: Any) -> Sequence[Value | 
 @negative_pad.lowering
 def crop_apart(ir: Target, x: Value, pads: Value, fill: Value | None = None, *, mode: str) -> Value | None:
     amounts = known_elements(pads)
-    if (
-        mode != "constant"
-        or not refuse_strings(x).rank
-        or (amounts and min(bounds(a)[0] for a in amounts) >= 0)
-    ):
+    if mode != "constant" or not x.rank or (amounts and min(bounds(a)[0] for a in amounts) >= 0):
         return None
     return pad_then_crop(ir.op, x, pads, lambda growth: pad(ir, x, growth, fill, mode=mode))
 

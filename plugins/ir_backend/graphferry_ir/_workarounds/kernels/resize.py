@@ -1,9 +1,9 @@
-"""Resizes by scales that the CPU device gets wrong for some run-time sizes."""
+"""Resizes that the runtime gets wrong."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from graphferry.graph import Expr, Value, bounds
+from graphferry.graph import Value, bounds
 from graphferry.opset import Lowerings, Target, normal_axes
 from graphferry_ir._workarounds._workaround import Workaround
 
@@ -11,6 +11,10 @@ lowers = Lowerings()
 
 kept_size = Workaround(
     "resize-skips-kept-size", "`Interpolate` ignores a scale, such as 1.1, that leaves a size as it is."
+)
+folded = Workaround(
+    "resize-of-constant-fails",
+    "A linear `Interpolate` of a constant does not load, unless it takes a whole image.",
 )
 
 _PASSING = ("Broadcast", "Concat", "Convert", "Gather", "Reshape", "Slice", "Unsqueeze")
@@ -33,10 +37,21 @@ def sample_by_gathers(
     for axis, scale in zip(
         normal_axes(attributes.get("axes") or range(x.rank), x.rank), factors.flat, strict=True
     ):
-        size = x.shape[axis]  # An axis of size 1 gives the same whatever the scale.
-        if isinstance(size, Expr) and 0 < max(bounds(size)[0], 2) * (scale - 1) < 1:
+        # An axis of size 1 gives the same whatever the scale.
+        if 0 < max(bounds(x.shape[axis])[0], 2) * (scale - 1) < 1:
             return ir.decomposed()
     return None
+
+
+@lowers("Resize")
+@folded.lowering
+def resize_constant(
+    ir: Target, x: Value, *operands: Value | None, **attributes: Any
+) -> Sequence[Value | None] | None:
+    if x.fact.value is None or attributes["mode"] != "linear":
+        return None
+    axes = normal_axes(attributes.get("axes") or range(x.rank), x.rank)
+    return ir.decomposed() if x.rank == 3 or sum(axis > 1 for axis in axes) < x.rank - 2 else None
 
 
 def _is_ratio(scales: Value, depth: int = 4) -> bool:
