@@ -9,7 +9,6 @@ from typing import Any
 
 from graphferry.errors import UsageError
 from graphferry.graph import Model
-from graphferry.opset import Builder, Target
 from graphferry.passes._control_flow import open_ranks, resolve_control_flow
 from graphferry.passes._fold import separate_symbols, simplify
 from graphferry.passes._lower import lower
@@ -128,12 +127,15 @@ def _mark_precise(model: Model, context: PassContext) -> bool:
 
 
 def _lower(backend: Backend, model: Model, context: PassContext) -> None:
-    def target(op: Builder) -> Target:
-        return backend.target(op, backend.dialect, context.options)
-
     if backend.lowers:
         needs_ranks = "fixed-ranks" in backend.wants and not context.options["open_ranks"]
-        lower(model.graph, backend.dialect, target, context, open_ranks(model.graph) if needs_ranks else ())
+        lower(
+            model.graph,
+            backend.dialect,
+            backend.target,
+            context,
+            open_ranks(model.graph) if needs_ranks else (),
+        )
     else:
         prune(model.graph)
 

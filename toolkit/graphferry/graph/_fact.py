@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from graphferry.graph._dim import Shape
 from graphferry.graph._layout import Layout
@@ -51,7 +51,7 @@ class Fact(NamedTuple):
         for dim in self.shape:
             if not isinstance(dim, int):
                 return None
-        return cast("tuple[int, ...]", self.shape)
+        return self.shape  # type: ignore[return-value]
 
     def without_value(self) -> Fact:
         """Only the kind, type and shape."""

@@ -94,12 +94,13 @@ def copy_runtime_info(sources: _Holder | Iterable[_Holder], targets: _Holder | I
     """
     origins: list[Any] = [sources] if type(sources) in (Node, Value) else list(sources)  # type: ignore[arg-type]
     receivers: list[Any] = [targets] if type(targets) in (Node, Value) else list(targets)  # type: ignore[arg-type]
-    for target in tuple(receivers):
+    updates = []  # All are worked out first, as a target may be a source too.
+    for target in receivers:
+        updates.append((target, _collect(origins, target)))
         for value in target.inputs if type(target) is Node else ():
             if value and (feeder := value.node) and not feeder.rt_info and feeder.is_constant:
-                receivers.append(feeder)
-    updates = [_collect(origins, target) for target in receivers]  # First, as a target may be a source too.
-    for target, entries in zip(receivers, updates, strict=True):
+                updates.append((feeder, _collect(origins, feeder)))
+    for target, entries in updates:
         target.rt_info.update(entries)
 
 

@@ -16,16 +16,13 @@ def try_rule(
     rule: Callable[[Builder], Sequence[Value | None]],
     *,
     absorbed: Sequence[Node] = (),
-    depth: int = 0,
 ) -> list[Node] | Unsupported:
     """Replace a node by what `rule` builds. Returns the new nodes, or why it declined and changed nothing."""
-    op = None
+    op = Builder._replacing(node, ops)
     try:
-        op = Builder._replacing(node, ops, depth)
         return op.commit(rule(op), absorbed)
     except Unsupported as reason:
-        if op:
-            op.discard()
+        op.discard()
         return reason.with_traceback(None)  # Its frames would keep the discarded nodes alive.
 
 

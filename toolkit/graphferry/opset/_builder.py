@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -193,36 +193,43 @@ class Builder:
 
         `absorbed` are other nodes whose work the new ones take over.
         """
-        node, created = self.node, self._created
-        for new in reversed(created):
+        node, kept = self.node, []
+        for new in reversed(self._created):
             for value in new.outputs:
                 if value._uses or value in results:
+                    kept.append(new)
                     break
             else:
                 self.graph.remove(new)
-        kept = []
-        for new in created:
-            if new.graph is not None:
-                kept.append(new)
-                for subgraph in new.subgraphs:
-                    _adopt(node, subgraph)
+        kept.reverse()
+        for new in kept:
+            for subgraph in new.subgraphs if new.attributes else ():
+                _adopt(node, subgraph)
         replace_node(node, results, kept, absorbed)
         self._created = []
         return kept
 
     def discard(self) -> None:
-        """Remove all that was built."""
+        """Remove all that was built, and forget what was said of it."""
+        self._warnings.clear()
+        self._counts.clear()
         while self._created:
             self.graph.remove(self._created.pop())
 
-    def _apply(self, rule: Rule, through: object = None) -> Sequence[Value | None]:
-        """Run a decomposition or a lowering, and check that it gave every output that is used."""
+    def _apply(self, rule: Rule) -> Sequence[Value | None]:
+        """Run a decomposition, and return its results."""
         node = self.node
-        found = rule.call(node, (through or self, *node.inputs))
-        if isinstance(found, Value):
+        return self._results(rule, node, rule.call(node, (self, *node.inputs)))
+
+    @staticmethod
+    def _results(rule: Rule, node: Node, found: object) -> Sequence[Value | None]:
+        """Check that a rule gave every output that is used."""
+        if type(found) is Value:
             results: Sequence[Value | None] = [found]
-        elif isinstance(found, list | tuple) and all(isinstance(result, Value | None) for result in found):
+        elif isinstance(found, (list, tuple)) and _VALUES.issuperset(map(type, found)):
             results = found
+        elif found is NotImplemented:
+            raise Unsupported
         else:
             raise PluginError(f"plugin {rule.plugin!r}: the {rule.kind} of {node} did not return values")
         for old in node.outputs:
@@ -262,14 +269,14 @@ class Builder:
 
     def _operand(self, operand: Operand, wanted: ElementType | None = None) -> Value | None:
         if operand is None or isinstance(operand, Value):
-            return operand and self._own(operand)
+            return operand if operand is None or self._captured is None else self._own(operand)
         if isinstance(operand, (list, tuple)) and Value in map(type, operand):
             return self.cast(self.dims(*operand), wanted or ElementType.INT64)
         return self.constant(operand, wanted)
 
     def _operands(self, op: str, inputs: Sequence[Operand]) -> Sequence[Value | None]:
         if self._captured is None and _VALUES.issuperset(map(type, inputs)):
-            return cast("Sequence[Value | None]", inputs)
+            return inputs  # type: ignore[return-value]
         standard = signature(op)
         ports = [standard and standard.input(index) for index in range(len(inputs))]
         types = [port.type if port else None for port in ports]

@@ -112,7 +112,8 @@ class OpRules(_Collector):
 class Lowerings(_Collector):
     """Collects one backend's mappings. A plugin returns it from the `graphferry_lowerings` hook.
 
-    `@lowers("Gemm")` registers `rule(target, *values, **attributes) -> Value`, called as OpRules says.
+    `@lowers("Gemm")` registers `rule(target, *values, **attributes) -> Value`, called as OpRules says. To
+    decline without a reason, a lowering or a decomposition may also return NotImplemented.
     """
 
     _VARIABLE = "lowers"

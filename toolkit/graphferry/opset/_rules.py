@@ -76,12 +76,15 @@ class Rule:
 
     def call(self, node: Node, arguments: Sequence[Any]) -> Any:
         """Call the function with a node's attributes. Only a GraphferryError comes out."""
-        count, parameters = len(arguments), self._parameters
-        while count > parameters.least and arguments[count - 1] is None:
+        least, most, keywords, _, _ = self._parameters
+        count = len(arguments)
+        while count > least and arguments[count - 1] is None:
             count -= 1
-        if not parameters.least <= count <= parameters.most:
+        if not least <= count <= most:
             raise Unsupported(f"the form with {len(node.inputs)} inputs is not supported")
         try:
+            if not (keywords or node.attributes):
+                return self.function(*arguments[:count])
             return self.function(*arguments[:count], **self.keywords(node))
         except (GraphferryError, MemoryError):
             raise

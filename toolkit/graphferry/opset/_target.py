@@ -10,6 +10,8 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset._builder import Builder, Emitter, Operand
 
+_OF_TYPE = {type: Fact(type) for type in (None, *ElementType)}
+
 
 class Target:
     """Adds a backend's own ops, as nodes whose domain is the backend's name: `ir.MatMul(a, b)`.
@@ -53,13 +55,14 @@ class Target:
         **attributes: Any,
     ) -> tuple[Value, ...]:
         """Add an op with one output for each fact or type given."""
-        operands = list(map(self.op._operand, inputs))
-        node = self.op._add(Node(op_type, operands, attributes, outputs=len(outputs), domain=self._backend))
-        for value, out in zip(node.outputs, outputs, strict=True):
-            if isinstance(out, Fact):
+        op = self.op
+        operands = op._operands("", inputs)
+        node = op._add(Node(op_type, operands, attributes, outputs=len(outputs), domain=self._backend))
+        for value in node.outputs:
+            if isinstance(out := outputs[value.index], Fact):
                 value.fact = out.without_value()
             else:
-                value.fact = Fact(out or (operands[0].fact.type if operands and operands[0] else None))
+                value.fact = _OF_TYPE[out or (operands[0].fact.type if operands and operands[0] else None)]
         return node.outputs
 
     def decomposed(self) -> Sequence[Value | None]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
 from graphferry.graph import Fact, Graph, Node, Value
 from graphferry.opset import Builder, Target
-from graphferry.opset._apply import infer_node, try_rule
+from graphferry.opset._apply import infer_node
 from graphferry.opset._facts.inference import blame
 from graphferry.opset._facts.shapes import same_dim
 from graphferry.opset._rules import Rule
@@ -20,13 +19,14 @@ from graphferry.passes._prune import prune
 if TYPE_CHECKING:
     from graphferry.plugin import PassContext
 
+_MakeTarget: TypeAlias = Callable[[Builder, str, Mapping[str, Any]], Target]
 _NO_RULE = "no plugin lowers or decomposes this op"
 
 
 def lower(
     graph: Graph,
     backend: str,
-    target: Callable[[Builder], Target],
+    target: _MakeTarget,
     context: PassContext,
     obstacles: Sequence[Refusal] = (),
 ) -> None:
@@ -45,7 +45,7 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, backend: str, target: Callable[[Builder], Target], context: PassContext) -> None:
+    def __init__(self, backend: str, target: _MakeTarget, context: PassContext) -> None:
         self.backend, self.ops, self._target, self._context = backend, context.ops, target, context
         self.refusals: dict[Refusal, None] = {}
         self._rules: dict[str, tuple[Rule, ...]] = {}
@@ -77,31 +77,45 @@ class _Lowering:
             self._refresh(node)
         if (folded := fold_node(node)) is not None:
             return folded
-        op, errors = node.op, []
-        if op not in self._rules:
-            self._rules[op] = self.ops.find("lowering", op) + self.ops.find("decomposition", op)
-        for rule in self._rules[op]:
-            try:
-                outcome = try_rule(node, self.ops, functools.partial(self._build, rule, source), depth=depth)
-            except InvalidModelError as error:
-                raise blame(source if source.graph else node, error) from error
-            if isinstance(outcome, list):
+        errors: list[Unsupported] = []
+        try:
+            if (created := self._try_rules(node, source, depth, errors)) is not None:
                 node.outputs = ()  # Ends its cycle of references, so that its memory is free at once.
-                return outcome
-            errors.append(outcome)
+                return created
+        except Unsupported as reason:
+            errors.append(reason)
+        except InvalidModelError as error:
+            raise blame(source if source.graph else node, error) from error
         self._refuse(node, source, errors)
         return None
 
-    def _build(self, rule: Rule, source: Node, op: Builder) -> Sequence[Value | None]:
-        results = op._apply(rule, self._target(op) if rule.kind == "lowering" else None)
-        for old, new in zip(op.node.outputs, results, strict=False):
+    def _try_rules(
+        self, node: Node, source: Node, depth: int, errors: list[Unsupported]
+    ) -> list[Node] | None:
+        """Replace a node by the first rule that does not decline. Refusals are added to `errors`."""
+        if (rules := self._rules.get(name := node.op)) is None:
+            rules = self._rules[name] = self.ops.find("lowering", name) + self.ops.find("decomposition", name)
+        op = Builder._replacing(node, self.ops, depth)
+        target = self._target(op, self.backend, self._context.options)
+        for rule in rules:
+            try:
+                found = rule.call(node, (target if rule.kind == "lowering" else op, *node.inputs))
+                if found is not NotImplemented:
+                    return self._commit(op, node, op._results(rule, node, found), source)
+            except Unsupported as reason:
+                errors.append(reason.with_traceback(None))  # Its frames would keep discarded nodes alive.
+            op.discard()
+        return None
+
+    def _commit(self, op: Builder, node: Node, results: Sequence[Value | None], source: Node) -> list[Node]:
+        for old, new in zip(node.outputs, results, strict=False):
             if new is not None:
                 self._merge_facts(old, new)
         for message in op._warnings:
             self._context.warn(f"{source}: {message}")
         for name in op._counts:
             self._context.count(name)
-        return results
+        return op.commit(results)
 
     def _merge_facts(self, old: Value, new: Value) -> None:
         """Give a result what was known of the output that it replaces, and the other way round."""

@@ -76,17 +76,18 @@ class _Through(Term):
     term: Term
 
     def _match(self, value: Value | None, found: Match) -> Iterator[Match]:
+        ops, roots = self.ops, self.term._roots()
         queue, seen = [(value, found.nodes)], {value}
         for current, path in queue:
-            yield from self.term._match(current, Match(found.bindings, path))
             node = current and current.node
-            if node and len(queue) < _MAX_THROUGH and self._passes(node):
-                fresh = [x for x in dict.fromkeys(node.inputs) if x and not x.fact.value and x not in seen]
-                seen.update(fresh)
-                queue += [(x, (*path, node)) for x in fresh]
-
-    def _passes(self, node: Node) -> bool:
-        return self.ops(node) if callable(self.ops) else node.op in self.ops
+            op = node and node.op
+            if not roots or op in roots:
+                yield from self.term._match(current, Match(found.bindings, path))
+            if node and len(queue) < _MAX_THROUGH and (ops(node) if callable(ops) else op in ops):
+                for x in node.inputs:
+                    if x and not x.fact.value and x not in seen:
+                        seen.add(x)
+                        queue.append((x, (*path, node)))
 
 
 @dataclass(frozen=True, eq=False)

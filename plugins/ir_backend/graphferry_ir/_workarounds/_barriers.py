@@ -18,8 +18,10 @@ def insert_barriers(model: Model, context: PassContext) -> bool:
     """Ask each work-around about each layer, producers first. The graph stays lowered."""
     check_skipped(context.options)
     rules: dict[str, list[tuple[Workaround, Separator]]] = {}
+    present = {""} | {node.op_type for node in model.graph.walk()}
     for workaround in workarounds("fusions").values():
-        for op_type, rule in workaround.separators if workaround.is_on(context.options) else ():
+        is_on = workaround.needs in present and workaround.is_on(context.options)
+        for op_type, rule in workaround.separators if is_on else ():
             rules.setdefault(op_type, []).append((workaround, rule))
     for node in model.graph.walk():
         for workaround, rule in rules.get(node.op_type, ()):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from graphferry.errors import Unsupported, UsageError
+from graphferry.errors import UsageError
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Target
 from graphferry_ir._releases import faults_since, first_with_op, mark_fault, release_of
@@ -34,12 +34,15 @@ class Workaround:
     """The kind of machine or the releases that show the fault, if not all do. It is tested only there."""
     fixed_in: str = ""
     """The first tested release without the fault. A file for it only records the need."""
+    needs: str = ""
+    """An IR op without which a graph cannot meet the fault. It spares the others a search."""
     separators: list[tuple[str, Separator]] = field(default_factory=list, repr=False)
     markers: list[tuple[str, Marker]] = field(default_factory=list, repr=False)
 
     def is_on(self, options: Mapping[str, Any]) -> bool:
         device = options.get("device")
-        return (not device or device in self.devices) and self.name not in _names(options)
+        skipped = options.get("skip_workarounds")
+        return (not device or device in self.devices) and not (skipped and self.name in _split(skipped))
 
     def is_due(self, node: Node, options: Mapping[str, Any]) -> bool:
         """Whether the chosen release has the fault that a node would meet. If not, the node is marked."""
@@ -78,9 +81,7 @@ class Workaround:
         @functools.wraps(function)
         def rule(ir: Target, *operands: Value | None, **attributes: Any) -> Any:
             results = function(ir, *operands, **attributes) if self.is_on(ir.options) else None
-            if results is None or not self.applies(ir):
-                raise Unsupported
-            return results
+            return results if results is not None and self.applies(ir) else NotImplemented
 
         return rule  # type: ignore[return-value]
 
@@ -110,12 +111,9 @@ def workarounds(*packages: str) -> dict[str, Workaround]:
 
 def check_skipped(options: Mapping[str, Any]) -> None:
     """Refuse to skip a work-around that does not exist."""
-    if (names := _names(options)) and (unknown := names - workarounds().keys()):
+    names = _split(options.get("skip_workarounds", ""))
+    if names and (unknown := names - workarounds().keys()):
         raise UsageError(f"no work-around is named {min(unknown)!r}; docs/workarounds.md lists them")
-
-
-def _names(options: Mapping[str, Any]) -> frozenset[str]:
-    return _split(options.get("skip_workarounds", ""))
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,6 +9,7 @@ from graphferry_ir._workarounds._workaround import Workaround
 taken_readers = Workaround(
     "arithmetic-fused-into-attention",
     "Elementwise ops after attention are compiled into it, and then crash or do not load.",
+    needs="SoftMax",
 )
 spread_scores = Workaround(
     "attention-scores-broadcast", "Attention does not load if a factor or a mask gives its scores more axes."

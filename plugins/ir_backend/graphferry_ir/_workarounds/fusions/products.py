@@ -63,7 +63,7 @@ def weights_scaled_by_row(y: Value, a: Value, b: Value) -> Iterator[Value]:
 
 @odd_groups.separates("MatMul")
 def groups_off_byte_boundaries(y: Value, a: Value, b: Value) -> Iterator[Value]:
-    for convert in sources(_WIDENED, b):
+    for convert in () if b.fact.value else sources(_WIDENED, b):
         codes = convert.inputs[0]
         if codes and (tensor := codes.fact.value) and tensor.type.bits == 4 and b.fact.static_shape:
             group = tensor.shape[-1 if y.node and y.node.attributes.get("transpose_b") else -2 :][:1]
@@ -107,9 +107,9 @@ def _columns_share_scales(weights: Value, *, is_transposed: bool) -> bool:
         one_for_each_row = {(rows,), (1, rows)} if is_transposed else {(rows, 1)}
         if node.op_type == "Transpose":
             is_transposed = not is_transposed
-        elif node.op in _DEQUANTIZING and shapes & one_for_each_row:
-            return True
-        elif node.op_type == "Multiply" and shapes == {shape}:  # One for each weight.
+        elif (node.op in _DEQUANTIZING and shapes & one_for_each_row) or (
+            node.op_type == "Multiply" and shapes == {shape}
+        ):
             return True
         elif blocks := _blocks_joined_by(node):
             return blocks[0 if is_transposed else -1] != columns
