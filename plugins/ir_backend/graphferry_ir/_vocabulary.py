@@ -1,5 +1,6 @@
 """How IR spells element types, attribute values and the versions of ops."""
 
+import functools
 import math
 
 from graphferry.errors import Unsupported
@@ -69,6 +70,7 @@ def attribute_text(value: object) -> str:
     return str(value)
 
 
+@functools.lru_cache(maxsize=256)
 def shape_text(shape: Shape | None) -> str:
     return "..." if shape is None else ",".join(map(_dim_text, shape))
 

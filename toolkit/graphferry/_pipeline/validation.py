@@ -1,6 +1,5 @@
 """Catches the slips that a graph made or edited by hand can have, before anything builds on them."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,6 +21,8 @@ def checked_copy(model: Model) -> Model:
 
 def _flat_texts(metadata: Mapping[Any, Any], prefix: str, room: int) -> Iterator[tuple[str, str]]:
     """Metadata as files hold it. Nested keys are joined by dots, and a value that is not text is JSON."""
+    import json
+
     for key, value in metadata.items():
         name = f"{prefix}{key}"
         if isinstance(value, Mapping) and room:

@@ -41,7 +41,7 @@ class Value:
         self.fact = fact
         self.names: tuple[str, ...] = ()
         self._rt_info: dict[str, object] | None = None  # Few values have any.
-        self._uses: dict[Node, None] = {}
+        self._uses: tuple[Node] | tuple[()] | dict[Node, None] = ()  # Most have one, and a dict is large.
         self._graph: Graph | None = None
 
     @property
@@ -103,6 +103,21 @@ class Value:
     def is_used(self) -> bool:
         """Whether a node reads it or its graph returns it."""
         return bool(self._uses)
+
+    def _add_use(self, node: Node) -> None:
+        if not (uses := self._uses):
+            self._uses = (node,)
+        elif isinstance(uses, dict):
+            uses[node] = None
+        elif node not in uses:
+            self._uses = dict.fromkeys((*uses, node))
+
+    def _drop_use(self, node: Node) -> None:
+        if node in (uses := self._uses):
+            if isinstance(uses, dict):
+                del uses[node]
+            else:
+                self._uses = ()
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.fact}>"
@@ -175,12 +190,12 @@ class Node:
     def _claim_inputs(self) -> None:
         for value in self.inputs:
             if value is not None:
-                value._uses[self] = None
+                value._add_use(self)
 
     def _release_inputs(self) -> None:
         for value in self.inputs:
             if value is not None:
-                value._uses.pop(self, None)
+                value._drop_use(self)
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op})"
@@ -224,7 +239,8 @@ def replace_input(node: Node, old: Value, new: Value) -> None:
         node.inputs = tuple([new if value is old else value for value in node.inputs])
     else:
         node.__class__, node._moves = _Rewired, [(old, new)]
-    new._uses[node] = old._uses.pop(node)
+    old._drop_use(node)
+    new._add_use(node)
 
 
 def _values(node: Node, count: int) -> tuple[Value, ...]:

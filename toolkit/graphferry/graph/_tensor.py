@@ -83,9 +83,8 @@ class Tensor:
         """A tensor from row-major little-endian bytes, with sub-byte elements packed."""
         _check_size(type, shape, data.nbytes if isinstance(data, memoryview) else len(data))
         if type.bits >= 8:
-            flat = np.frombuffer(data, type.dtype)
-        else:
-            flat = unpack(np.frombuffer(data, np.uint8), type)[: math.prod(shape)]
+            return Tensor(type, shape, np.ndarray(shape, type.dtype, data))
+        flat = unpack(np.frombuffer(data, np.uint8), type)[: math.prod(shape)]
         return Tensor(type, shape, flat.reshape(shape))
 
     @property

@@ -43,7 +43,7 @@ class Term:
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Variable(Term):
     name: str
     term: Term | None = None
@@ -57,7 +57,7 @@ class _Variable(Term):
         return self.term._roots() if self.term else ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Either(Term):
     choices: Sequence[Any]
 
@@ -70,7 +70,7 @@ class _Either(Term):
         return dict.fromkeys(op for ops in roots for op in ops) if all(roots) else ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Through(Term):
     ops: Collection[str] | Callable[[Node], bool]
     term: Term
@@ -90,7 +90,7 @@ class _Through(Term):
                         queue.append((x, (*path, node)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Call(Term):
     ops: Collection[str]
     inputs: Sequence[Any]

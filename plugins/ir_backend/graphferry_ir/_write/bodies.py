@@ -8,8 +8,6 @@ A lowered node keeps the toolkit's layout of operands:
 A Loop's attribute `carried` is the number of carried values. Rows are concatenated along axis 0.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lxml import etree
@@ -20,10 +18,6 @@ from graphferry.graph import Graph, Node
 class Bodies(NamedTuple):
     maps: list[etree._Element]
     graphs: dict[str, Graph]
-
-    @staticmethod
-    def of(node: Node) -> Bodies | None:
-        return _if(node) if node.op_type == "If" else _loop(node) if node.op_type == "Loop" else None
 
 
 def _tie(port_map: etree._Element, side: str, port: int, layer: int, **more: str) -> None:
@@ -59,3 +53,7 @@ def _loop(node: Node) -> Bodies:
     for k in range(1, 1 + carried):
         etree.SubElement(back_edges, "edge", {"from-layer": str(first + k), "to-layer": str(k)})
     return Bodies([port_map, back_edges], {"body": body})
+
+
+BODIES = {"If": _if, "Loop": _loop}
+"""For each op that has bodies, the function that gives those of a node."""

@@ -6,52 +6,59 @@ writes each form of layer once, with blanks for its values, and a layer only fil
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from lxml import etree
 
 from graphferry.graph import Fact
-from graphferry_ir._vocabulary import PRECISIONS
+from graphferry_ir._vocabulary import PRECISIONS, VERSIONS
 
 END = b"</layer>\n"
 _BLANK = "%s"
 _MARKUP = re.compile('[&<>"]')
 
 
-class Layer(NamedTuple):
-    head: Mapping[str, str]
-    """The attributes of <layer> itself."""
-    data: Mapping[str, str]
-    inputs: int
-    outputs: Sequence[tuple[Fact, str]]
-    """Each port's fact, and its list of names."""
-    fused_names: str = ""
-    is_decompression: bool = False
-    is_precise: bool = False
-    layout: str = ""
-    """That of its one output."""
+def layer_text(
+    id: int,
+    name: str,
+    type: str,
+    data: dict[str, str],
+    inputs: int,
+    outputs: Sequence[tuple[Fact, str]],
+    fused_names: str = "",
+    marks: tuple[str, ...] = (),
+    layout: str = "",
+) -> bytes:
+    """Spell one element, which ends in END.
 
-    def encode(self) -> bytes:
-        """Its element, which ends in END."""
-        head, data, inputs, outputs, fused_names, is_decompression, is_precise, layout = self
-        values = [*head.values(), *data.values()]
-        if fused_names:
-            values.append(fused_names)
-        ports = []
-        for fact, names in outputs:
-            shape = fact.shape or ()
-            ports.append((len(shape), bool(names)))
-            values.append(PRECISIONS.get(fact.type, "UNSPECIFIED"))
-            if names:
-                values.append(names)
-            for dim in shape:
-                values.append(str(dim) if isinstance(dim, int) else "-1")
-        if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
-            values = list(map(_escaped, values))
-        marks = ("decompression",) * is_decompression + ("precise",) * is_precise
-        form = _form(tuple(head), tuple(data), inputs, tuple(ports), bool(fused_names), marks, layout)
-        return (form % tuple(values)).encode()
+    `outputs` has each port's fact and its list of names. `marks` are entries of runtime info without a
+    value, and `layout` is that of the one output.
+    """
+    version = data.pop("version", None) or VERSIONS.get(type, "opset1")
+    values = [name, type, version, *data.values()]
+    if fused_names:
+        values.append(fused_names)
+    ports = []
+    for fact, names in outputs:
+        shape = fact.shape or ()
+        ports.append((len(shape), not names))
+        values.append(PRECISIONS.get(fact.type, "UNSPECIFIED"))
+        if names:
+            values.append(names)
+        for dim in shape:
+            values.append(str(dim) if isinstance(dim, int) else "-1")
+    if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
+        values = list(map(_escaped, values))
+    form = _form(tuple(data), inputs, tuple(ports), not fused_names, marks, layout)
+    return (form % (id, *values)).encode()
+
+
+def result_text(id: int, name: str, output_names: str) -> bytes:
+    """Spell a Result. Only those of the main graph have `output_names`."""
+    head = {"id": str(id), "name": name, "type": "Result", "version": "opset1"}
+    root = etree.Element("layer", head | ({"output_names": output_names} if output_names else {}))
+    etree.SubElement(etree.SubElement(root, "input"), "port", id="0")
+    return etree.tostring(root, encoding="utf-8") + b"\n"
 
 
 def _escaped(value: str) -> str:
@@ -60,32 +67,31 @@ def _escaped(value: str) -> str:
 
 @functools.lru_cache(maxsize=512)
 def _form(
-    head: Sequence[str],
     data: Sequence[str],
     inputs: int,
     ports: Sequence[tuple[int, bool]],
-    is_fused: bool,
+    lacks_sources: bool,
     marks: Sequence[str],
     layout: str,
 ) -> str:
-    """A layer with these attributes and ports. Each port is its rank, and whether it has names."""
-    root = etree.Element("layer", dict.fromkeys(head, _BLANK))
+    """Spell a layer with blanks for its values. Each port is its rank, and whether it is nameless."""
+    root = etree.Element("layer", dict.fromkeys(["id", "name", "type", "version"], _BLANK))
     root.text, root.tail = "", "\n"
     if data:
         etree.SubElement(root, "data", dict.fromkeys(data, _BLANK))
-    if is_fused or marks:
+    if marks or not lacks_sources:
         info = etree.SubElement(root, "rt_info")
         for mark in marks:
             etree.SubElement(info, "attribute", name=mark, version="0")
-        if is_fused:
+        if not lacks_sources:
             etree.SubElement(info, "attribute", name="fused_names", version="0", value=_BLANK)
     side = etree.SubElement(root, "input") if inputs else root
     for k in range(inputs):
         etree.SubElement(side, "port", id=str(k))
     side = etree.SubElement(root, "output") if ports else root
-    for k, (rank, is_named) in enumerate(ports, inputs):
+    for k, (rank, is_nameless) in enumerate(ports, inputs):
         port = etree.SubElement(side, "port", id=str(k), precision=_BLANK)
-        if is_named:
+        if not is_nameless:
             port.set("names", _BLANK)
         for _ in range(rank):
             etree.SubElement(port, "dim").text = _BLANK

@@ -1,7 +1,6 @@
 """Names as IR can hold them."""
 
 import re
-from collections.abc import Iterable
 
 _NOT_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
@@ -16,5 +15,6 @@ def tensor_name(name: str) -> str:
     return xml_text(name[:-1] + "%5C" if name.endswith("\\") else name)
 
 
-def name_list(names: Iterable[str]) -> str:
-    return ",".join([name.replace(",", "\\,") for name in names])
+def in_list(name: str) -> str:
+    """Escape a name for a list between commas."""
+    return name.replace(",", "\\,")

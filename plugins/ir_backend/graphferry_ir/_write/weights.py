@@ -35,9 +35,9 @@ class Weights:
             if self._holds(offset, data):
                 return offset, data.nbytes
             data = self._open(constant)[1]
-        if padding := -self._file.tell() % min(_ALIGNMENT, data.nbytes & -data.nbytes or 1):
-            self._file.write(bytes(padding))
         offset = self._file.tell()
+        if padding := -offset % min(_ALIGNMENT, data.nbytes & -data.nbytes or 1):
+            offset += self._file.write(bytes(padding))
         self._offsets[key] = (*candidates, offset)[-_CANDIDATES:]
         self._file.write_constant(data)
         return offset, data.nbytes
@@ -50,6 +50,8 @@ class Weights:
             return packed[:_SAMPLE], ConstantData(len(packed), [packed])
         pieces = iter(data.pieces)
         first = next(pieces, b"")
+        if type(first) is bytes and len(first) == data.nbytes and type(data.pieces) is list:
+            return first[:_SAMPLE], data
         if isinstance(first, FileRange):
             head = bytes(first._replace(size=min(first.size, _SAMPLE)).read())
         else:

@@ -1,5 +1,6 @@
 """Streams a lowered model into IR v11: an .xml file, and a .bin file beside it."""
 
+from array import array
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,17 +11,18 @@ from graphferry.formats import UniqueNames
 from graphferry.graph import ElementType, Graph, Model, Node, Value, source_names
 from graphferry.plugin import Export, OutputFile
 from graphferry_ir._releases import oldest_release, release_of
-from graphferry_ir._vocabulary import KEEP_FLOAT32, VERSIONS, attribute_text, shape_text, type_name
-from graphferry_ir._write.bodies import Bodies
+from graphferry_ir._vocabulary import KEEP_FLOAT32, attribute_text, shape_text, type_name
+from graphferry_ir._write.bodies import BODIES, Bodies
 from graphferry_ir._write.constants import is_shared, unshare_constants
 from graphferry_ir._write.interface import interface_names, separate_outputs
-from graphferry_ir._write.layers import END, Layer
+from graphferry_ir._write.layers import END, layer_text, result_text
 from graphferry_ir._write.model_info import input_layouts, model_info
-from graphferry_ir._write.names import name_list, tensor_name, xml_text
+from graphferry_ir._write.names import in_list, tensor_name, xml_text
 from graphferry_ir._write.states import attach_states
 from graphferry_ir._write.weights import Weights
 
 _EDGE = b'<edge from-layer="%d" from-port="%d" to-layer="%d" to-port="%d"/>\n'
+_EDGES_AT_ONCE = 1024
 _HALVES = (ElementType.FLOAT16, ElementType.BFLOAT16)
 
 
@@ -64,37 +66,45 @@ class _Writer:
         self._xml, self._document, self._weights, self._interface = xml, document, weights, interface
         self._layouts = layouts
         self._layer_names = UniqueNames()
-        self._tensor_names = set(interface.values())
+        self._tensor_names = dict.fromkeys(interface.values())
 
     def graph(self, graph: Graph, *, is_main: bool = False) -> None:
         """Layers are numbered in order: the inputs, the nodes, then the outputs."""
         xml, write = self._xml, self._document.write
-        ports: dict[Value, tuple[int, int]] = {}
-        edges = bytearray(b"\n")
+        layers: dict[Value, int] = {}
+        edges = array("i")  # The layer and the port at each end.
         with xml.element("layers"):
             write(b"\n")
             for number, value in enumerate(graph.inputs):
-                ports[value] = number, 0
-                write(self._parameter(str(number), value).encode())
+                layers[value] = number
+                write(self._parameter(number, value))
             for number, node in enumerate(graph, len(graph.inputs)):
                 for k, operand in enumerate(node.inputs):
                     if operand is None:
                         raise Unsupported(f"{node} omits an operand, which IR cannot express")
-                    edges += _EDGE % (*ports[operand], number, k)
-                for k, value in enumerate(node.outputs, len(node.inputs)):
-                    ports[value] = number, k
-                self._node(str(number), node)
+                    edges.extend((layers[operand], _port(operand), number, k))
+                for value in node.outputs:
+                    layers[value] = number
+                try:
+                    text = self._constant(number, node) if node.is_constant else self._op(number, node)
+                except Unsupported as error:
+                    raise Unsupported(f"{node}: {error}") from error
+                if node.op_type in BODIES:
+                    self._with_bodies(text, BODIES[node.op_type](node))
+                else:
+                    write(text)
             for number, value in enumerate(graph.outputs, len(graph.inputs) + len(graph)):
-                edges += _EDGE % (*ports[value], number, 0)
+                edges.extend((layers[value], _port(value), number, 0))
                 name = self._interface[value] if is_main else value.name
-                head = self._head(str(number), f"{name}/result", "Result", "opset1")
-                if is_main:
-                    head["output_names"] = name_list([name])
-                write(Layer(head, {}, 1, []).encode())
+                layer = self._layer_names.claim(xml_text(f"{name}/result"))
+                write(result_text(number, layer, in_list(name) if is_main else ""))
         with xml.element("edges"):
-            write(edges)
+            write(b"\n")
+            for start in range(0, len(edges), 4 * _EDGES_AT_ONCE):
+                numbers = tuple(edges[start : start + 4 * _EDGES_AT_ONCE])
+                write(_EDGE * (len(numbers) // 4) % numbers)
 
-    def _parameter(self, id: str, value: Value) -> Layer:
+    def _parameter(self, id: int, value: Value) -> bytes:
         fact = value.fact
         try:
             if fact.kind != "tensor":
@@ -102,57 +112,54 @@ class _Writer:
             data = {"shape": shape_text(fact.shape), "element_type": type_name(value.type)}
         except Unsupported as error:
             raise Unsupported(f"the input {value.name!r}: {error}") from error
-        head = self._head(id, value.name, "Parameter", "opset1")
-        return Layer(head, data, 0, [(fact, self._names(value))], layout=self._layouts.get(value, ""))
+        name = self._layer_names.claim(xml_text(value.name or "Parameter"))
+        ports = [(fact, self._names(value))]
+        return layer_text(id, name, "Parameter", data, 0, ports, layout=self._layouts.get(value, ""))
 
-    def _node(self, id: str, node: Node) -> None:
-        bodies, attributes = None, node.attributes
-        try:
-            if node.is_constant:
-                value = node.outputs[0]
-                data = {"element_type": type_name(value.type), "shape": shape_text(value.shape)}
-                data["offset"], data["size"] = map(str, self._weights.add(value))
-                head = self._head(id, node.name, "Const", "opset1")
-            else:
-                bodies = Bodies.of(node) if attributes else None
-                data = {k: attribute_text(v) for k, v in attributes.items() if v is not None and not bodies}
-                version = data.pop("version", None) or VERSIONS.get(node.op_type, "opset1")
-                head = self._head(id, node.name, node.op_type, version)
-        except Unsupported as error:
-            raise Unsupported(f"{node}: {error}") from error
-        text = Layer(
-            head,
-            data,
-            len(node.inputs),
-            [(value.fact, self._names(value)) for value in node.outputs],
-            "" if is_shared(node) else xml_text(",".join(source_names(node))),
-            node.op_type == "Convert" and _widens_weights(node),
-            KEEP_FLOAT32 in node.rt_info,
-        ).encode()
-        if bodies is None:
-            self._document.write(text)
-            return
-        self._document.write(text.removesuffix(END))
+    def _constant(self, id: int, node: Node) -> bytes:
+        value = node.outputs[0]
+        data = {"element_type": type_name(value.type), "shape": shape_text(value.shape)}
+        data["offset"], data["size"] = map(str, self._weights.add(value))
+        return self._layer(id, node, "Const", data, has_sources=bool(node.rt_info) and not is_shared(node))
+
+    def _op(self, id: int, node: Node) -> bytes:
+        data = {}
+        for key, value in node.attributes.items() if node.op_type not in BODIES else ():
+            if value is not None:
+                data[key] = attribute_text(value)
+        return self._layer(id, node, node.op_type, data, has_sources=True)
+
+    def _layer(self, id: int, node: Node, type: str, data: dict[str, str], has_sources: bool) -> bytes:
+        name = self._layer_names.claim(xml_text(node.name or type))
+        ports = []
+        for value in node.outputs:
+            ports.append((value.fact, self._names(value)))
+        sources = xml_text(",".join(source_names(node))) if has_sources else ""
+        marks: tuple[str, ...] = ("decompression",) if type == "Convert" and _widens_weights(node) else ()
+        if KEEP_FLOAT32 in node.rt_info:
+            marks += ("precise",)
+        return layer_text(id, name, type, data, len(node.inputs), ports, sources, marks)
+
+    def _with_bodies(self, layer: bytes, bodies: Bodies) -> None:
+        self._document.write(layer.removesuffix(END))
         self._xml.write(*bodies.maps)
         for tag, body in bodies.graphs.items():
             with self._xml.element(tag):
                 self.graph(body)
         self._document.write(END)
 
-    def _head(self, id: str, name: str, type: str, version: str) -> dict[str, str]:
-        return {
-            "id": id,
-            "name": self._layer_names.claim(xml_text(name or type)),
-            "type": type,
-            "version": version,
-        }
-
     def _names(self, value: Value) -> str:
+        """List those of a value's names that no other has taken."""
         if value in self._interface:
-            return name_list([self._interface[value]])
+            return in_list(self._interface[value])
         names = []
         for name in map(tensor_name, value.names):
             if name not in self._tensor_names:
-                self._tensor_names.add(name)
-                names.append(name)
-        return name_list(names) if names else ""
+                self._tensor_names[name] = None
+                names.append(in_list(name))
+        return ",".join(names)
+
+
+def _port(value: Value) -> int:
+    """Number an output. A layer's ports count on from its inputs."""
+    return len(value.node.inputs) + value.index if value.node else 0

@@ -68,10 +68,6 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode("utf-8", "surrogateescape")
 
 
-def _texts(values: list[Any]) -> list[str]:
-    return list(map(_text, values)) if bytes in map(type, values) else values
-
-
 def _opsets(imports: Any) -> dict[str, int]:
     return {_text(entry.domain): entry.version for entry in imports}
 
@@ -90,10 +86,13 @@ class _Decoder:
             if (entry := self._attributes.get(data)) is None:
                 entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
             attributes[entry[0]] = entry[1]
-        op_type, name, domain, overload = _texts([node.op_type, node.name, node.domain, node.overload])
-        op_type = sys.intern(op_type)
-        inputs, outputs = _texts(node.input[:]), _texts(node.output[:])
-        return OperationDecoder(op_type, inputs, outputs, attributes, name, domain, overload)
+        count, texts = len(inputs := node.input[:]), (node.op_type, node.name, node.domain, node.overload)
+        texts = (*texts, *inputs, *node.output[:])
+        if bytes in map(type, texts):
+            texts = tuple(map(_text, texts))
+        op_type, name, domain, overload = texts[:4]
+        inputs, outputs = texts[4 : 4 + count], texts[4 + count :]
+        return OperationDecoder(sys.intern(op_type), inputs, outputs, attributes, name, domain, overload)
 
     def function(self, function: Any) -> Function:
         defaults = dict(map(self.attribute, function.attribute_proto))
@@ -223,10 +222,10 @@ def _describe(name: str | bytes, type: Any) -> TensorMetaInfo:
 
 class _Graph(GraphIterator):
     def __init__(self, graph: Any, decoder: _Decoder) -> None:
-        self._graph, self._decoder = graph, decoder
+        self._graph, self._decoder, self._name = graph, decoder, _text(graph.name)
 
     def __iter__(self) -> Iterator[TensorDecoder | OperationDecoder]:
-        graph, decoder = self._graph, self._decoder
+        graph, decoder = self._message(), self._decoder
         for index, value in enumerate(graph.input):
             yield TensorDecoder(_describe(value.name, value.type), input_index=index)
         for index, value in enumerate(graph.output):
@@ -243,7 +242,10 @@ class _Graph(GraphIterator):
                 yield TensorDecoder(_describe(value.name, value.type))
 
     def name(self) -> str:
-        return _text(self._graph.name)
+        return self._name
+
+    def _message(self) -> Any:
+        return self._graph
 
 
 class _FunctionBody(GraphIterator):
@@ -264,22 +266,29 @@ class _FunctionBody(GraphIterator):
 class _Model(_Graph):
     def __init__(self, source: SourceFile | bytes, folder: Path | None) -> None:
         self._skeleton = functools.partial(read_skeleton, source)  # It is too large to keep.
-        self._model, self._folder = _parse("Model", self._skeleton()), folder
-        if not self._model.HasField("graph"):
+        model, self._folder = _parse("Model", self._skeleton()), folder
+        if not model.HasField("graph"):
             raise InvalidModelError(
                 "the file holds no graph: it is truncated, or is not an ONNX model; download it again"
             )
-        super().__init__(self._model.graph, _Decoder(source))
+        super().__init__(model.graph, _Decoder(source))
+        self._opsets = _opsets(model.opset_import) or ({"": 1} if 0 < model.ir_version < 3 else {})
+        self._metadata = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
+        self._functions = model.functions[:]
+
+    def _message(self) -> Any:
+        """Hand the parsed graph over, so that its memory is free before the nodes are built."""
+        graph, self._graph = self._graph, None
+        return _parse("Model", self._skeleton()).graph if graph is None else graph
 
     def opset_imports(self) -> Mapping[str, int]:
-        predates_imports = 0 < self._model.ir_version < 3
-        return _opsets(self._model.opset_import) or ({"": 1} if predates_imports else {})
+        return self._opsets
 
     def metadata(self) -> Mapping[str, str]:
-        return {_text(entry.key): _text(entry.value) for entry in self._model.metadata_props}
+        return self._metadata
 
     def functions(self) -> Sequence[Function]:
-        return [self._decoder.function(function) for function in self._model.functions]
+        return [self._decoder.function(function) for function in self._functions]
 
     def _origin(self) -> Callable[[], bytes]:
         return self._skeleton
