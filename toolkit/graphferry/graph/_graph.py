@@ -23,6 +23,7 @@ POSTPONED = "postponed_constant"
 """The runtime-info key that marks a node as postponed. Only its presence counts."""
 
 _UNKNOWN = Fact()
+_FEW = 8  # Readers.
 _WIDE = 64  # Inputs.
 
 
@@ -41,7 +42,7 @@ class Value:
         self.fact = fact
         self.names: tuple[str, ...] = ()
         self._rt_info: dict[str, object] | None = None  # Few values have any.
-        self._uses: tuple[Node] | tuple[()] | dict[Node, None] = ()  # Most have one, and a dict is large.
+        self._uses: tuple[Node, ...] | dict[Node, None] = ()  # A dict is large, so only many get one.
         self._graph: Graph | None = None
 
     @property
@@ -105,19 +106,19 @@ class Value:
         return bool(self._uses)
 
     def _add_use(self, node: Node) -> None:
-        if not (uses := self._uses):
-            self._uses = (node,)
-        elif isinstance(uses, dict):
+        if isinstance(uses := self._uses, dict):
             uses[node] = None
         elif node not in uses:
-            self._uses = dict.fromkeys((*uses, node))
+            uses += (node,)
+            self._uses = uses if len(uses) <= _FEW else dict.fromkeys(uses)
 
     def _drop_use(self, node: Node) -> None:
         if node in (uses := self._uses):
             if isinstance(uses, dict):
                 del uses[node]
             else:
-                self._uses = ()
+                k = uses.index(node)
+                self._uses = uses[:k] + uses[k + 1 :]
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self.fact}>"
