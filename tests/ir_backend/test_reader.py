@@ -10,7 +10,7 @@ from lxml import etree
 from graphferry.errors import InvalidModelError, OutputError, UnsupportedModelError
 from graphferry.graph import FileRange
 from support import TOOLKIT, noise, openvino, parse
-from support.ir_sources import compiled, parameter, session_of, to_onnx
+from support.ir_sources import compiled, parameter, save_ir, session_of, to_onnx
 
 ov = openvino.opset13
 X, WEIGHTS = noise(2, 40), noise(40, 30)
@@ -34,9 +34,14 @@ def test_names_dims_and_metadata_return(source):
     model = to_onnx(source)
     assert [port.name for port in (*model.graph.input, *model.graph.output)] == ["x", "y,1"]
     assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
-    assert {entry.key: entry.value for entry in model.metadata_props} == {"a key": "<&>\n", "model_info.labels": "cat dog"}
+    assert {entry.key: entry.value for entry in model.metadata_props} == {
+        "a key": "<&>\n",
+        "model_info.labels": "cat dog",
+    }
     assert (model.graph.node[0].name, model.graph.node[0].output) == ("product", ["p"])
-    np.testing.assert_allclose(session_of(model).run(None, {"x": X})[0], np.maximum(X @ WEIGHTS, 0), atol=1e-5)
+    np.testing.assert_allclose(
+        session_of(model).run(None, {"x": X})[0], np.maximum(X @ WEIGHTS, 0), atol=1e-5
+    )
 
 
 def test_large_weights_stay_in_their_file(source):
@@ -48,7 +53,9 @@ def test_inspect_shaping_and_verify_take_ir(source):
     found = TOOLKIT.inspect(source, dims={"batch": 3})
     assert (found.ops, found.macs, found.outputs[0].shape) == ({"MatMul": 1, "Relu": 1}, 3600, (3, 30))
     for name in "cut.onnx", "cut.air", "cut.xml":
-        assert TOOLKIT.verify(source, TOOLKIT.convert(source, source.with_name(name), outputs=["p"]).files[0], outputs=["p"])
+        assert TOOLKIT.verify(
+            source, TOOLKIT.convert(source, source.with_name(name), outputs=["p"]).files[0], outputs=["p"]
+        )
 
 
 def test_bounds_of_dims_are_read(source):
@@ -67,6 +74,20 @@ def test_version_10_takes_names_from_layers(source):
     assert [to_onnx(source).graph.output[0].name] == list(compiled(source).outputs[0].names)
 
 
+def test_version_10_is_read_as_the_runtime_reads_it(tmp_path):
+    def build(x):
+        y = ov.softmax(ov.matmul(x, ov.constant(WEIGHTS.astype(np.float16)), False, False), 1)
+        return [y.output(0), ov.shape_of(y).output(0), ov.less(y, np.float16(0.1)).output(0)]
+
+    source = save_ir(tmp_path, build, X.astype(np.float16))
+    edit(source, 'version="11"', 'version="10"')
+    edit(source, 'axis="1"', 'axis="1" engine="caffe"')
+    results = session_of(model := to_onnx(source)).run(None, {"x0": X})
+    for got, wanted in zip(results, compiled(source)([X]).to_tuple(), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5, strict=True)
+    assert model.ByteSize() < WEIGHTS.nbytes
+
+
 def indented(text):
     root = etree.fromstring(text.encode())
     etree.indent(root, "\t")
@@ -83,7 +104,11 @@ def indented(text):
         lambda text: text.encode("utf-8-sig"),
         lambda text: re.sub("(?i)utf-8", "utf-16", text).encode("utf-16"),
         lambda text: f"\n\n  {text}\n\n".encode("utf-8-sig"),
-        lambda text: text.replace("<net", f"<!--{'licence ' * 300}--><net").replace("<edge ", "<!-- - --><edge ").encode(),
+        lambda text: (
+            text.replace("<net", f"<!--{'licence ' * 300}--><net")
+            .replace("<edge ", "<!-- - --><edge ")
+            .encode()
+        ),
         indented,
     ],
 )
@@ -121,7 +146,9 @@ def test_a_bad_file_gets_a_clear_error(source, pattern, replacement, message):
 
 def test_an_entity_does_not_read_another_file(source):
     source.with_name("other.txt").write_text("private")
-    edit(source, "<net", f'<!DOCTYPE net [<!ENTITY e SYSTEM "{source.with_name("other.txt").as_uri()}">]><net')
+    edit(
+        source, "<net", f'<!DOCTYPE net [<!ENTITY e SYSTEM "{source.with_name("other.txt").as_uri()}">]><net'
+    )
     edit(source, "<dim>40", "<dim>&e;")
     with pytest.raises(InvalidModelError, match="DOCTYPE") as caught:
         TOOLKIT.load(source)
@@ -158,7 +185,7 @@ def test_an_unknown_op_is_refused_by_name(source, replacement, named):
 
 def test_an_attribute_that_makes_no_sense_is_refused(source):
     edit(source, 'transpose_a="false"', 'transpose_a="perhaps"')
-    with pytest.raises(UnsupportedModelError, match="transpose_a .*perhaps"):
+    with pytest.raises(UnsupportedModelError, match=r"transpose_a .*perhaps"):
         to_onnx(source)
 
 
@@ -175,6 +202,12 @@ def test_state_becomes_a_pair_of_ports_and_returns(tmp_path):
 
 
 def test_strings_return(tmp_path):
-    model = parse('g (string[2] x) => (string[2] y, string[2] z) <string[2] w = {"é", ""}> { y = Identity(x) z = Identity(w) }')
+    model = parse(
+        """g (string[2] x) => (string[2] y, string[2] z) <string[2] w = {"é", ""}> {
+        y = Identity(x) z = Identity(w) }"""
+    )
     session = session_of(to_onnx(TOOLKIT.convert(model, tmp_path / "m.xml").files[0]))
-    assert [list(r) for r in session.run(None, {"x": np.array(["a", "b"], object)})] == [["a", "b"], ["é", ""]]
+    assert [list(r) for r in session.run(None, {"x": np.array(["a", "b"], object)})] == [
+        ["a", "b"],
+        ["é", ""],
+    ]

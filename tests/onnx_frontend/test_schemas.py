@@ -19,6 +19,7 @@ HEADER = """\
 """
 MARKS = {"Single": "", "Optional": "?", "Variadic": "*"}
 NO_END = 2**31 - 1
+NOT_EXPANDED = ("Bernoulli", "Swish")  # In some opsets onnxruntime fails to expand these functions.
 
 
 def mask(types):
@@ -58,7 +59,7 @@ def line(name, schema, kernels):
         sides.append(" ".join(words))
     spans = [(kernel, *kernel.version_range) for kernel in kernels]
     fitting = [kernel for kernel, start, end in spans if start == since or start < since <= end < NO_END]
-    expands = schema.has_function or schema.has_context_dependent_function
+    expands = (schema.has_function or schema.has_context_dependent_function) and name not in NOT_EXPANDED
     types = []
     for variable, texts in valid.items():
         runs = mask(t for kernel in fitting for t in kernel.type_constraints.get(variable, texts))

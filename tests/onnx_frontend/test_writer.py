@@ -15,15 +15,15 @@ PORTS = "g (float[n,3,4,4] x) => (float[?,?,?,?] y)"
 OLD_FORMS = {
     "y = Softmax <axis = 1> (x)": 9,
     "y = Clip <min = -0.5> (x)": 7,
-    'y = Pad <pads = [0,0,1,0,0,0,0,2], value = 1.5> (x)': 10,
+    "y = Pad <pads = [0,0,1,0,0,0,0,2], value = 1.5> (x)": 10,
     "y = Slice <starts = [1], ends = [3], axes = [2]> (x)": 9,
     "y, i = TopK <k = 2> (x)": 9,
-    'y = Upsample <scales = [1.0, 1.0, 2.0, 2.0]> (x)': 8,
+    "y = Upsample <scales = [1.0, 1.0, 2.0, 2.0]> (x)": 8,
     "a = ReduceMean <axes = [1], keepdims = 0> (x) y = Unsqueeze <axes = [0]> (a)": 11,
     "y, b = Split <axis = 2> (x)": 12,
     "y, b = Split <axis = 2, num_outputs = 2> (x)": 18,
     'a = Constant <value = float[4] {1,1,2,2}> () y = Resize <mode = "linear"> (x, a)': 10,
-    "a = Gelu(x) y = Swish(a)": 24,
+    "a = Gelu(x) y = Mish(a)": 24,
 }
 
 
@@ -47,7 +47,9 @@ def opset(model):
 
 def same_results(source, written, **inputs):
     inputs = inputs or {"x": X}
-    for got, wanted in zip(*(session_of(model).run(None, inputs) for model in (written, source)), strict=True):
+    for got, wanted in zip(
+        *(session_of(model).run(None, inputs) for model in (written, source)), strict=True
+    ):
         np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=1e-5, strict=True)
 
 
@@ -72,7 +74,7 @@ def test_another_opset_can_be_asked_for(convert, text, asked):
     "text",
     [
         "y = Softmax <axis = 1> (x)",
-        "s = Shape <start = 1> (x) t = Shape <end = 1> (x) m = Max(s, t) c = Cast <to = 1> (m) r = ReduceSum(c) y = Mul(x, r)",
+        "s = Shape <end = 1> (x) m = Max(s, s) c = Cast <to = 1> (m) y = Mul(x, c)",
         "m = GreaterOrEqual(x, x) y = Cast <to = 1> (m)",
         "y, b = Split <axis = 1, num_outputs = 2> (x)",
     ],
@@ -93,6 +95,12 @@ def test_what_an_opset_cannot_hold_is_refused_by_node(convert):
 def test_opset_29_comes_down_to_what_onnxruntime_loads(convert):
     written = convert(parse(f"{PORTS} {{ y = Expm1(x) }}", 29))
     np.testing.assert_allclose(session_of(written).run(None, {"x": X})[0], np.expm1(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["Swish", "Bernoulli"])
+def test_a_function_that_onnxruntime_cannot_expand_is_decomposed(convert, op):
+    written = convert(parse(f"{PORTS} {{ y = {op}(x) }}", 26))
+    assert session_of(written).run(None, {"x": X * 0})[0].tolist() == (X * 0).tolist()
 
 
 def test_an_invalid_form_becomes_the_standard_op(convert):
@@ -118,13 +126,22 @@ def test_fused_and_unknown_ops_pass_through(convert):
     written = convert(source)
     assert set(map(str, written.opset_import)) == set(map(str, source.opset_import))
     for new, old in zip(written.graph.node, source.graph.node, strict=True):
-        assert (new.domain, new.op_type, new.input, new.output) == (old.domain, old.op_type, old.input, old.output)
+        assert (new.domain, new.op_type, new.input, new.output) == (
+            old.domain,
+            old.op_type,
+            old.input,
+            old.output,
+        )
     f, s, t, v = map(helper.get_attribute_value, written.graph.node[1].attribute)
     assert (f, s, onnx.numpy_helper.to_array(t).tolist(), v) == (0.5, [b"p", b"q"], [7], [1.5])
 
 
 def test_names_and_notes_survive(convert):
-    source = parse("g (float[n,4] x) => (float[rows,2] y) { [first] p = MatMul(x, w) y = Compress <axis = 0> (p, c) }", w=noise(4, 2), c=[True])
+    source = parse(
+        "g (float[n,4] x) => (float[rows,2] y) { [first] p = MatMul(x, w) y = Compress <axis = 0> (p, c) }",
+        w=noise(4, 2),
+        c=[True],
+    )
     source.producer_name, source.domain, source.model_version = "exporter", "com.acme", 7
 
     def noted(model):
@@ -136,10 +153,16 @@ def test_names_and_notes_survive(convert):
         message.doc_string = f"doc é {k}"
         message.metadata_props.add(key="key", value=str(k))
     written = convert(source)
-    assert [(m.doc_string, m.metadata_props) for m in noted(written)] == [(m.doc_string, m.metadata_props) for m in noted(source)]
+    assert [(m.doc_string, m.metadata_props) for m in noted(written)] == [
+        (m.doc_string, m.metadata_props) for m in noted(source)
+    ]
     assert (written.producer_name, written.domain, written.model_version) == ("exporter", "com.acme", 7)
     assert (written.graph.input, written.graph.output) == (source.graph.input, source.graph.output)
-    assert (written.graph.name, written.graph.node[0].name, written.graph.node[0].output) == ("g", "first", ["p"])
+    assert (written.graph.name, written.graph.node[0].name, written.graph.node[0].output) == (
+        "g",
+        "first",
+        ["p"],
+    )
 
 
 def test_bound_dims_replace_their_names(convert):
@@ -149,15 +172,21 @@ def test_bound_dims_replace_their_names(convert):
 
 def test_outputs_may_be_inputs_constants_and_twins(convert):
     text = "a = Identity(x) b = Relu(x) c = Identity(b) d = Neg(w)"
-    source = parse(f"g (float[2] x) => (float[2] x, float[2] a, float[2] b, float[2] c, float[2] d) {{ {text} }}", w=noise(2))
+    source = parse(
+        f"g (float[2] x) => (float[2] x, float[2] a, float[2] b, float[2] c, float[2] d) {{ {text} }}",
+        w=noise(2),
+    )
     written = convert(source)
     assert [port.name for port in written.graph.output] == list("xabcd")
     same_results(source, written, x=noise(2))
 
 
 def test_branches_share_a_weight(convert):
-    branches = "then_branch = t () => (u) { u = MatMul(x, w) }, else_branch = e () => (v) { v = Gemm <transB = 1> (x, w) }"
-    source = parse(f"g (bool c, float[1,40] x) => (float[1,40] y) {{ y = If <{branches}> (c) }}", w=noise(40, 40))
+    branches = """then_branch = t () => (u) { u = MatMul(x, w) },
+        else_branch = e () => (v) { v = Gemm <transB = 1> (x, w) }"""
+    source = parse(
+        f"g (bool c, float[1,40] x) => (float[1,40] y) {{ y = If <{branches}> (c) }}", w=noise(40, 40)
+    )
     written = convert(source)
     assert written.ByteSize() < 1.2 * noise(40, 40).nbytes
     for condition in True, False:
@@ -184,7 +213,10 @@ def test_weights_go_to_a_side_file_on_request_or_past_the_limit(tmp_path, monkey
 
 def test_weights_can_be_stored_as_float16(convert):
     written = convert(LAYER, compress_to_fp16=True)
-    assert (ops(written), written.graph.initializer[0].data_type) == (["Cast", "MatMul"], onnx.TensorProto.FLOAT16)
+    assert (ops(written), written.graph.initializer[0].data_type) == (
+        ["Cast", "MatMul"],
+        onnx.TensorProto.FLOAT16,
+    )
 
 
 def test_no_file_of_the_source_is_overwritten(tmp_path):

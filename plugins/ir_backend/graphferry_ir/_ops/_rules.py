@@ -48,6 +48,11 @@ def number(x: Value) -> float:
     return float(x.fact.value.numpy().item())
 
 
+def seed_of(global_seed: int, op_seed: int) -> float | None:
+    """IR's two seeds as ONNX's one, which is a float32. Two zeros are no seed."""
+    return float((global_seed * 1_000_003 + op_seed) % 16_777_213) if global_seed or op_seed else None
+
+
 def axis_of(axis: Value, x: Value) -> int:
     """A constant operand as an axis of `x`, from the front if the rank is known."""
     (found,) = known_ints(axis)

@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Builder, known_dim
-from graphferry_ir._ops._rules import IrRules, chosen, converted, number, scalar
+from graphferry_ir._ops._rules import IrRules, chosen, converted, number, scalar, seed_of
 
 rules = IrRules()
 
@@ -181,10 +181,11 @@ def random_uniform(
     op_seed: int = 0,
     alignment: str = "",
 ) -> Value:
-    """Only the distribution carries over. Two seeds of 0 are none, and others become one float32."""
-    seed = float((global_seed * 1_000_003 + op_seed) % 16_777_213) if global_seed or op_seed else None
+    """Only the distribution carries over."""
     type = output_type if output_type is ElementType.DOUBLE else ElementType.FLOAT
-    unit = op.RandomUniformLike(op.ConstantOfShape(op.dims(shape)), dtype=type, seed=seed)
+    unit = op.RandomUniformLike(
+        op.ConstantOfShape(op.dims(shape)), dtype=type, seed=seed_of(global_seed, op_seed)
+    )
     low, high = (op.cast(scalar(op, limit), type) for limit in (low, high))
     drawn = (
         unit

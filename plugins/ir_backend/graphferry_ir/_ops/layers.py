@@ -138,7 +138,8 @@ def attention(
         mask = op.Where(mask, op.constant(0, q.type), -math.inf)
     if scale is None:
         scale = op.cast(op.Reciprocal(op.Sqrt(op.Cast(op.dim(q, -1), to=ElementType.FLOAT))), q.type)
-    if q.rank == k.rank == v.rank == 4 and q.shape[1] == k.shape[1] == v.shape[1] and scale.fact.value:
+    is_plain = q.rank == k.rank == v.rank == 4 and q.shape[1] == k.shape[1] == v.shape[1]
+    if is_plain and scale.fact.value and (not causal or q.shape[2] == k.shape[2]):
         return op.call(
             "graphferry.DotProductAttention", q, k, v, mask, scale=number(scale), causal=int(causal)
         )

@@ -10,10 +10,11 @@ from graphferry_ir._ops._rules import IrRules, chosen
 rules = IrRules()
 
 _KINDS = ("LSTM", "GRU", "RNN")
+_USUAL = {"weights_format": "fico", "input_forget": False}
 _ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh"}
 
 
-@rules.reads(*(kind + form for kind in _KINDS for form in ("Sequence", "Cell")))
+@rules.reads(*(kind + form for kind in _KINDS for form in ("Sequence", "Cell")), **_USUAL)
 def recurrent(
     op: Builder,
     x: Value,

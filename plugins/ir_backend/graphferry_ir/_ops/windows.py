@@ -63,8 +63,7 @@ def _ungrouped(op: Builder, w: Value) -> tuple[Value, int]:
 
 
 @rules.reads("Convolution", "GroupConvolution")
-def convolution(op: Builder, x: Value, w: Value, *, output_padding: Ints = (), **window: Any) -> Value:
-    """Old converters gave every convolution an `output_padding`, which the runtime does not read here."""
+def convolution(op: Builder, x: Value, w: Value, **window: Any) -> Value:
     w, group = _ungrouped(op, w)
     return op.Conv(x, w, group=group, **_window(x, w.shape[2:], **window))
 
@@ -152,11 +151,16 @@ def max_pool(
 
 @rules.reads("AvgPool")
 def average_pool(op: Builder, x: Value, *, exclude_pad: bool, **window: Any) -> Value:
-    """With the rounding "ceil", what a last window overhangs counts as padding."""
+    """What a last window overhangs counts as padding, unlike in ONNX."""
     found = _pool(x, **window)
-    if found["ceil_mode"] and window["rounding_type"] == "ceil" and not exclude_pad:
-        more = [0] * len(found["strides"]) + [_overhang(x, k, found) for k in range(len(found["strides"]))]
-        found |= {"ceil_mode": 0, "pads": [a + b for a, b in zip(found["pads"], more, strict=True)]}
+    if found["ceil_mode"] and not exclude_pad:
+        pads, count = list(found["pads"]), len(found["strides"])
+        for k in range(count):
+            if (end := pads[count + k] + _overhang(x, k, found)) < _span(k, found):
+                pads[count + k] = end
+            else:  # That window is dropped.
+                known_dim(x, 2 + k)
+        found |= {"ceil_mode": 0, "pads": pads}
     return op.AveragePool(x, count_include_pad=int(not exclude_pad), **found)
 
 

@@ -67,22 +67,41 @@ def _list(kind: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
     return lambda text: tuple(map(kind, _items(text)))
 
 
+def _flag(text: str) -> bool:
+    return _FLAGS[_word(text)]
+
+
+def _flag_or_float(text: str) -> float:
+    return _flag(text) if _word(text) in _FLAGS else float(text)
+
+
+def _type(text: str) -> ElementType | str:
+    return TYPES.get(_word(text), text)
+
+
 # Across IR's ops, one name has one kind.
 _NAMES: dict[Callable[[str], Any], str] = {
-    _list(_integer): """axes begin_mask dilations ellipsis_mask end_mask kernel new_axis_mask output_padding
-        output_roi output_size pads_begin pads_end rates reduction_axes shrink_axis_mask sizes strides""",
-    _list(float): "activations_alpha activations_beta",
+    _list(_integer): """axes begin_mask dilations ellipsis_mask end_mask keep_top_k kernel mask new_axis_mask
+        output_padding output_roi output_size pads_begin pads_end rates reduction_axes shrink_axis_mask sizes
+        stride strides""",
+    _list(float): """activations_alpha activations_beta anchors aspect_ratio density fixed_ratio fixed_size
+        height max_size min_size variance width""",
     _list(_word): "activations",
-    _integer: """axis batch_axis batch_dims block_size deformable_group global_seed group hidden_size levels
-        num_groups num_splits op_seed pooled_h pooled_w sampling_ratio seq_axis size""",
-    float: "alpha beta bias clip cube_coeff eps epsilon max min spatial_scale",
-    lambda text: _FLAGS[_word(text)]: """across_channels align_corners allow_axis_skip antialias
-        bilinear_interpolation_pad causal detect_negative detect_positive exclude_pad exclusive keep_dims
-        linear_before_reset m_pythondiv normalize_variance reverse right_mode sort_result_descending sorted
-        special_zero stable transpose_a transpose_b transpose_frames use_init_val with_right_bound""",
-    lambda text: TYPES.get(
-        _word(text), text
-    ): "count_element_type destination_type index_element_type output_type",
+    _integer: """axis background_label_id batch_axis batch_dims block_size classes coords deformable_group
+        end_axis global_seed group hidden_size levels num num_groups num_splits op_seed pooled_h pooled_w
+        sampling_ratio seq_axis size top_k""",
+    float: """alpha beta bias confidence_threshold cube_coeff eps epsilon max min nms_threshold offset
+        spatial_scale step step_h step_w""",
+    _flag: """across_channels align_corners allow_axis_skip antialias bilinear_interpolation_pad causal
+        clip_after_nms clip_before_nms ctc_merge_repeated decrease_label_id detect_negative detect_positive
+        do_softmax exclude_pad exclusive flip input_forget keep_dims linear_before_reset log_probs
+        m_pythondiv merge_repeated min_max_aspect_ratios_order normalize_variance normalized reverse
+        right_mode scale_all_sizes share_location sort_result_descending sorted special_zero stable
+        transpose_a transpose_b transpose_frames use_init_val variance_encoded_in_target with_replacement
+        with_right_bound""",
+    _flag_or_float: "clip",
+    _type: """classes_index_type convert_type count_element_type destination_type index_element_type
+        output_type sequence_length_type""",
     str: "equation",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
@@ -90,13 +109,11 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 
 @functools.lru_cache(maxsize=1024)
 def _attribute(key: str, text: str) -> tuple[str, Any]:
+    """A malformed one gets a name that no rule takes, so its layer is refused if an output needs it."""
     name = key.replace("-", "_")
     try:
         return name, _KINDS.get(name, _number_or_word)(text)
-    except (
-        KeyError,
-        ValueError,
-    ):  # No rule has such a parameter, so the layer is refused if an output needs it.
+    except (KeyError, ValueError):
         return f"{name} (malformed)", text
 
 

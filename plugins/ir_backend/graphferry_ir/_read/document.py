@@ -15,6 +15,7 @@ from graphferry.errors import InvalidModelError
 MAX_NESTING = 32
 """How deeply the bodies of If, Loop and TensorIterator may nest."""
 _VERSIONS = ("10", "11")
+_SPELLINGS = {"Relu": "ReLU", "PRelu": "PReLU", "Softmax": "SoftMax", "Xor": "LogicalXor"}
 _BODIES = ("body", "then_body", "else_body")
 _MAPS = ("port_map", "then_port_map", "else_port_map", "back_edges")
 
@@ -57,6 +58,7 @@ class Network:
 
 class Document(NamedTuple):
     name: str
+    version: int
     network: Network
     info: dict[tuple[str, ...], str]
     """The leaves of the model's rt_info, by their paths."""
@@ -71,7 +73,7 @@ def parse(path: Path) -> Document:
             events = etree.iterparse(
                 file, ("start", "end"), tag=("net", "layer", "edge"), resolve_entities=False, no_network=True
             )
-            document = _document(events)
+            return _document(events)
     except etree.XMLSyntaxError as error:
         if "Excessive depth" in str(error):
             raise InvalidModelError(f"its bodies or elements nest more than {MAX_NESTING} deep") from error
@@ -80,7 +82,6 @@ def parse(path: Path) -> Document:
         ) from error
     except OSError as error:
         raise InvalidModelError(f"{path} cannot be read: {error.strerror or error}") from error
-    return document
 
 
 def _document(events: Iterator[tuple[str, etree._Element]]) -> Document:
@@ -101,7 +102,7 @@ def _document(events: Iterator[tuple[str, etree._Element]]) -> Document:
             while element.getprevious() is not None:
                 del parent[0]
     info = {path: text for group in root.iterchildren("rt_info") for path, text in _leaves(group, ())}
-    return Document(root.get("name", ""), network, info)
+    return Document(root.get("name", ""), int(version), network, info)
 
 
 def _add(network: Network, element: etree._Element, parent: etree._Element, depth: int) -> None:
@@ -114,8 +115,9 @@ def _add(network: Network, element: etree._Element, parent: etree._Element, dept
 
 def _layer(element: etree._Element, depth: int) -> Layer:
     id, notes = _number(element, "id"), {"output_names": element.get("output_names", "")}
-    name, type, version = (element.get(key, "") for key in ("name", "type", "version"))
-    layer = Layer(id, name or f"{type}_{id}", type.strip(), version.strip(), {}, [], [], notes, {}, {})
+    type, version = (element.get(key, "").strip() for key in ("type", "version"))
+    name = element.get("name") or f"{type}_{id}"
+    layer = Layer(id, name, _SPELLINGS.get(type, type), version, {}, [], [], notes, {}, {})
     for child in element:
         if (tag := child.tag) == "data":
             layer.data = dict(child.items())  # type: ignore[arg-type]
