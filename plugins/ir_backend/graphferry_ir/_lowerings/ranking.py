@@ -7,7 +7,7 @@ from graphferry_ir._workarounds.kernels._inline import empty_sort
 
 lowers = Lowerings()
 
-_MAX_STABLE_WORK = 1 << 15  # The CPU device's stable sort takes length * k steps, and this many are cheap.
+_MAX_STABLE_WORK = 1 << 11  # The CPU device's stable sort takes length * k steps, and this many are cheap.
 _MAX_KEY = 0x7F800000  # Keys from 0 up to this keep their order even if their bits are read as floats.
 
 
