@@ -31,6 +31,7 @@ def test_omitted_outputs_do_not_turn_training_on(opset):
 @pytest.mark.parametrize(
     "operands",
     [
+        ("Compress", noise(3), np.array([[True, False, True]])),
         ("Expand", noise(1), np.int64(4)),
         ("Expand", noise(1), np.int64([[2, 4]])),
         ("Resize", noise(1, 1, 4, 4), None, np.float32([[1, 1, 2, 2]])),
@@ -75,6 +76,12 @@ def test_a_cast_through_16_bits_rounds(to, dtype):
     model = parse(f"g (float[n] x) => (y) {{ h = Cast<to={to}>(x) n = Neg(h) y = Cast<to=1>(n) }}")
     with np.errstate(over="ignore"):
         check(model, {"x": x}, expected=[-x.astype(dtype).astype(np.float32)], rtol=0, atol=0)
+
+
+def test_rounding_shows_through_ops_that_only_select():
+    model = parse("g (float[2,8] x) => (y) { h = Cast<to=10>(x) m = ReduceMax(h) y = Cast<to=1>(m) }")
+    x = noise(2, 8)
+    check(model, {"x": x}, expected=[np.float32(np.float16(x).max(keepdims=True))], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

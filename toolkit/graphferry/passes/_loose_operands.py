@@ -8,7 +8,7 @@ rewrites = Rewrites()
 
 # For each op, the position from which its operands are vectors, and the one at which they end.
 _VECTORS = {
-    **dict.fromkeys(["Expand", "Pad", "Reshape", "Tile"], (1, 2)),
+    **dict.fromkeys(["Compress", "Expand", "Pad", "Reshape", "Tile"], (1, 2)),
     "ConstantOfShape": (0, 1),
     "Resize": (1, 4),
 }

@@ -17,8 +17,9 @@ clamped_input = Workaround("float64-input-clamped", "An infinite float64 input b
 
 _T = ElementType
 _MOVERS = frozenset(
-    """Abs Concat Expand Flatten Gather GatherElements GatherND Identity Neg Pad Reshape Slice Split Squeeze
-    Tile Transpose Unsqueeze Where""".split()
+    """Abs Clip Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Max MaxPool Min Neg
+    Pad ReduceMax ReduceMin Relu Reshape ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile
+    Transpose Trilu Unsqueeze Where""".split()
 )
 # Arithmetic is not among them: a float16 model only gains by more digits, and its layers must still fuse.
 _OBSERVERS = frozenset(
@@ -73,14 +74,14 @@ def _shortened(op: Builder, size: Value, bits: int, least: float = 0) -> Value:
 
 
 def _as_float16(op: Builder, x: Value) -> Value:
+    """Round to float16, whose subnormal numbers are as far apart as the float32 numbers near 0.75."""
     size = op.Abs(x)
-    return op.Where(
-        op.Less(size, 65520), op.Mul(_shortened(op, size, 13, 0.75), op.Sign(x)), op.Mul(x, math.inf)
-    )
+    rounded = op.Mul(_shortened(op, size, 13, least=0.75), op.Sign(x))
+    return op.Where(op.Less(size, 65520), rounded, op.Mul(x, math.inf))
 
 
 def _as_bfloat16(op: Builder, x: Value) -> Value:
-    """Large numbers are scaled down meanwhile, or the splitting would overflow."""
+    """Round to bfloat16. Large numbers are scaled down meanwhile, or the splitting would overflow."""
     size = op.Abs(x)
     scale = op.Where(op.Less(size, 2.0**64), op.Sign(x), op.Mul(op.Sign(x), 2.0**32))
     rounded = _shortened(op, op.Where(op.Less(size, 2.0**64), size, op.Mul(size, 2.0**-32)), 16)
