@@ -1,10 +1,11 @@
 """The ops that exporters leave in their own domains, against formulas or standard ops on onnxruntime."""
 
 import numpy as np
+import onnx
 import pytest
 
 from graphferry.errors import UnsupportedModelError
-from support import TOOLKIT, check, noise, one_node, run_onnx
+from support import TOOLKIT, check, noise, one_node, run_ir, run_onnx
 
 X, TABLE, IDS, OFFSETS = noise(2, 4, 5, 6), noise(9, 3), np.int64([3, 1, 1, 8, 0]), np.int64([0, 2, 2, 5])
 BAGS = [TABLE[[3, 1]], np.zeros((1, 3), np.float32), TABLE[[1, 8, 0]]]
@@ -32,7 +33,55 @@ def f(*numbers):
     return list(np.float32(numbers))
 
 
+def attended():
+    """Deformable attention whose points are the centres of cells, so that each sample is one value."""
+    picked = LEVELS[np.arange(2)[:, None, None, None, None], CELLS, np.arange(2)[:, None, None]]
+    return (picked * DEFORMABLE[4][..., None]).sum((3, 4))
+
+
+# Two levels, of 2 by 3 cells and of 1 by 2.
+LEVELS, CELLS = noise(2, 8, 2, 3), np.random.default_rng(0).integers([[0], [6]], [[6], [8]], (2, 5, 2, 2, 3))
+CENTRES = np.float32(
+    [((x + 0.5) / w, (y + 0.5) / h) for h, w in [(2, 3), (1, 2)] for y, x in np.ndindex(h, w)]
+)
+DEFORMABLE = [LEVELS, [[2, 3], [1, 2]], [0, 6], CENTRES[CELLS], noise(2, 5, 2, 2, 3)]
+SQUARE, BINS = (
+    np.float32([[1, -1.5, 1, 2.5, 5]]),
+    {"output_height": 2, "output_width": 2, "sampling_ratio": 2},
+)
+
 FORMS = [
+    ("ATen", [X], {"operator": "adaptive_avg_pool3d", "output_size": [2, 1, 3]},
+     lambda: X.reshape(2, 2, 2, 1, 5, 3, 2).mean((2, 4, 6))),
+    ("ATen", [X, [2, 3]], {"operator": "avg_pool2d", "constant": [1]},
+     lambda: X[:, :, :4].reshape(2, 4, 2, 2, 2, 3).mean((3, 5))),
+    ("ATen", [X, [[1], [-2]], [3, 0, 1]], {"operator": "index"}, lambda: X[[[1], [-2]], [3, 0, 1]]),
+    ("org.pytorch.aten.tril", [X, -1], {"constant": [1]}, lambda: np.tril(X, -1)),
+    ("mmdeploy.MMCVDeformConv2d", [X, SHIFTS, KERNEL], WINDOW | {"constant": [2], "padding": [1, 1, 0, 0]},
+     lambda: standard("DeformConv", X, KERNEL, SHIFTS, pads=[1, 0, 1, 0], offset_group=2)),
+    ("org.openvinotoolkit.DeformableConv2D", [X, SHIFTS, KERNEL],
+     {"constant": [2], "pads": [1, 0, 1, 0], "groups": 1, "deformable_groups": 2},
+     lambda: standard("DeformConv", X, KERNEL, SHIFTS, pads=[1, 0, 1, 0], offset_group=2)),
+    ("mmdeploy.MMCVMultiScaleDeformableAttention", DEFORMABLE, {"constant": [1, 2], "im2col_step": 64},
+     lambda: attended().reshape(2, 5, 6)),
+    ("nvidia.MultiscaleDeformableAttnPlugin_TRT", DEFORMABLE, {}, attended),
+    *(
+        ("mmdeploy.MMCVRoIAlignRotated", [X, np.float32([[1, 0.5, 3, 4, 4, np.pi / 2]])],
+         BINS | {"clockwise": way},
+         lambda turns=turns: np.rot90(standard("RoiAlign", X, SQUARE[:, 1:], [1], **BINS), turns, (2, 3)))
+        for way, turns in [(0, -1), (1, 1)]
+    ),
+    ("mmdeploy.GridPriorsTRT", [noise(3, 4), [0, 0], [0, 0, 0]], {"stride_h": 8, "stride_w": 4},
+     lambda: np.concatenate([np.add(noise(3, 4), [4 * x, 8 * y] * 2) for y, x in np.ndindex(2, 3)])),
+    ("mmdeploy.ScaledDotProductAttentionTRT", [X[0], X[1], -X[0], noise(5, 5)], {},
+     lambda: standard("Softmax", np.float32(X[0] @ X[1].swapaxes(1, 2) / 6**0.5 + noise(5, 5))) @ -X[0]),
+    ("mmdeploy.AdaptiveAvgPool2d", [X, [1, 2]], {"constant": [1]},
+     lambda: X.reshape(2, 4, 1, 5, 2, 3).mean((3, 5))),
+    ("mmdeploy.Mark", [X], {"func": "detector", "id": 0}, lambda: X),
+    ("com.microsoft.NhwcFusedConv", [X, noise(3, 6, 1, 1), noise(3), noise(2, 4, 5, 3)],
+     {"constant": [1, 2], "activation": "Relu"},
+     lambda: np.maximum(X @ noise(3, 6, 1, 1)[:, :, 0, 0].T + noise(3) + noise(2, 4, 5, 3), 0)),
+    ("com.ms.internal.nhwc.GlobalAveragePool", [X], {}, lambda: X.mean((1, 2), keepdims=True)),
     ("ATen", [TABLE, IDS, OFFSETS[:3]], {"operator": "embedding_bag", "mode": 1},
      lambda: [b.mean(0) for b in BAGS]),
     (
@@ -81,6 +130,21 @@ def test_against_its_definition(op, operands, form, expected):
     check(*one_node(op, *operands, free=(0,), **form), expected=[np.float32(expected())], atol=1e-4)
 
 
+@pytest.mark.parametrize("dim", [None, 1])
+def test_argmax(dim):
+    model, feed = one_node("ATen", X, operator="argmax", **({"dim": dim} if dim else {}))
+    check(model, feed, expected=[X.argmax(dim)])
+
+
+def test_features_of_a_pyramid_as_openvino_reads_them(tmp_path):
+    rois = np.float32([[0, 10, 90, 60], [20, 0, 200, 150], [30, 30, 30, 80]])
+    form = {"output_size": 2, "pyramid_scales": [32, 64], "aligned": 1, "image_id": 0}
+    op = "org.openvinotoolkit.ExperimentalDetectronROIFeatureExtractor"
+    model, feed = one_node(op, rois, X[:1], X[1:, :, :3, :3], **form)
+    onnx.save(model, tmp_path / "m.onnx")
+    check(model, feed, expected=run_ir(tmp_path / "m.onnx", feed))
+
+
 def test_an_unknown_fallback_is_named(tmp_path):
     with pytest.raises(UnsupportedModelError, match="PyTorch's fft_c2c has no rule"):
         TOOLKIT.convert(one_node("ATen", X, operator="fft_c2c")[0], tmp_path / "m.xml")
@@ -121,6 +185,13 @@ def test_efficient_nms(form, anchors, classes):
     check(
         *one_node("TRT.EfficientNMS_TRT", boxes, SCORES, outputs=4, free=(0,), **form),
         expected=detections(anchors, classes),
+    )
+
+
+def test_efficient_nms_with_the_numbers_of_the_anchors():
+    model, feed = one_node("TRT.EfficientNMSX_TRT", BOXES, SCORES, outputs=5, max_output_boxes=7)
+    check(
+        model, feed, expected=[*detections([0, 1, 2], [0, 1, 1]), np.int32([[0, 1, 2, 0, 0, 0, 0], [0] * 7])]
     )
 
 

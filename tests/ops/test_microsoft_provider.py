@@ -61,6 +61,9 @@ FORMS = [
         for layout in (0, 1)
     ),
     ("MoEGroupRouter", [X, noise(8)], {"top_k": 2, "n_group": 4, "topk_group": 2}),
+    ("MatMulNBits", [noise(2, 32), RANDOM.integers(0, 256, (3, 2, 8), np.uint8), noise(6), None,
+                     np.int32(RANDOM.permutation(32) // 16)],
+     {"K": 32, "N": 3, "block_size": 16, "constant": [1, 2, 4], "atol": 1e-4}),
     ("MurmurHash3", [WORDS], {"positive": 0, "seed": 3}),
     ("MurmurHash3", [np.int32([0, -7, 2**31 - 1])], {}),
     ("MurmurHash3", [np.int64([0, -7, 99])], {"positive": 0}),
@@ -79,6 +82,7 @@ def test_against_onnxruntime(op, operands, form):
         {"tokenexp": r"\b\w\w+\b", "mincharnum": 1},
         {"tokenexp": r"\S+", "mincharnum": 2},
         {"tokenexp": ".", "mincharnum": 1},
+        {"tokenexp": r"\b[a-z]{2,}\b", "mincharnum": 1},
         {"separators": [" ", "[.,]", r"\'"], "mincharnum": 2},
     ],
 )

@@ -42,7 +42,7 @@ def embedding_bag(
     include_last_offset: Any = 0,
     padding_idx: Any = None,
 ) -> Value:
-    """Rows are scattered into their bags. One more bag takes those that belong to none."""
+    """Scatter the rows into their bags. One more bag takes those that belong to none."""
     if (kind := _plain(mode)) not in (0, 1, 2):
         raise Unsupported(f"mode={kind} is not sum, mean or max")
     offsets, count = op.cast(offsets, _INT64), op.Sub(op.dim(offsets, 0), int(_plain(include_last_offset)))
@@ -98,17 +98,50 @@ def group_norm(
     return op.GroupNormalization(x, weight, bias, num_groups=_plain(num_groups), epsilon=_plain(eps))
 
 
-def adaptive_avg_pool2d(op: Builder, x: Value, output_size: Any) -> Value:
-    """Each axis is multiplied by the matrix that averages its windows."""
-    for axis, count in zip((-2, -1), np.broadcast_to(_plain(output_size), 2).tolist(), strict=True):
-        size, bins = op.dim(x, axis), np.arange(count)[:, None]
-        at = op.Mul(op.Range(0, size, 1), count)
+def _adaptive_avg_pool(axes: int, op: Builder, x: Value, output_size: Any) -> Value:
+    """Multiply each of the last axes by the matrix that averages its windows."""
+    turned = (*range(x.rank - axes), *range(x.rank - axes + 1, x.rank), x.rank - axes)
+    for count in np.broadcast_to(_plain(output_size), axes).tolist():
+        x = op.Transpose(x, perm=turned)
+        size, bins = op.dim(x, -1), np.arange(count)
+        at = op.Unsqueeze(op.Mul(op.Range(0, size, 1), count), [1])
         inside = op.And(
             op.Greater(op.Add(at, count), op.Mul(bins, size)), op.Less(at, op.Mul(bins + 1, size))
         )
-        weights = op.Div(op.cast(inside, x.type), op.ReduceSum(op.cast(inside, x.type), [1]))
-        x = op.MatMul(weights, x) if axis == -2 else op.MatMul(x, op.Transpose(weights))
+        x = op.MatMul(x, op.Div(op.cast(inside, x.type), op.ReduceSum(op.cast(inside, x.type), [0])))
     return x
+
+
+def avg_pool2d(
+    op: Builder,
+    x: Value,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: Any = 0,
+    count_include_pad: Any = 1,
+) -> Value:
+    kernel, strides, pads = (
+        np.broadcast_to(pair, 2).tolist()
+        for pair in (_plain(kernel_size), _plain(stride) or _plain(kernel_size), _plain(padding))
+    )
+    flags = {"ceil_mode": int(_plain(ceil_mode)), "count_include_pad": int(_plain(count_include_pad))}
+    return op.AveragePool(x, kernel_shape=kernel, strides=strides, pads=pads * 2, **flags)
+
+
+def argmax(op: Builder, x: Value, dim: Any = None, keepdim: Any = 0) -> Value:
+    if dim is not None:
+        return op.ArgMax(x, axis=_plain(dim), keepdims=int(_plain(keepdim)))
+    return op.Reshape(op.ArgMax(op.Reshape(x, [-1])), [1] * x.rank * int(_plain(keepdim)))
+
+
+def index(op: Builder, x: Value, *indices: Value | None) -> Value:
+    """Gather as `x[a, b]` does, along the first axes."""
+    given = [op.cast(places, _INT64) for places in indices if places and places.type.bits >= 32]
+    if not given or len(given) < len(indices):
+        raise Unsupported("it indexes by a mask, or skips an axis")
+    shape = op.Shape(functools.reduce(op.Add, given))
+    return op.GatherND(x, op.Concat(*(op.Unsqueeze(op.Expand(v, shape), [-1]) for v in given), axis=-1))
 
 
 def diagonal(op: Builder, x: Value, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Value:
@@ -147,15 +180,30 @@ def _unary(op_type: str, op: Builder, x: Value) -> Value:
 
 
 _UNARY = {
-    "gelu": "Gelu", "hardswish": "HardSwish", "inverse": "com.microsoft.Inverse",
-    "linalg_inv": "com.microsoft.Inverse", "mish": "Mish", "numpy_T": "Transpose", "silu": "Swish",
+    "acosh": "Acosh", "asinh": "Asinh", "atanh": "Atanh", "cosh": "Cosh", "expm1": "Expm1", "gelu": "Gelu",
+    "hardswish": "HardSwish", "inverse": "com.microsoft.Inverse", "linalg_inv": "com.microsoft.Inverse",
+    "log1p": "Log1p", "mish": "Mish", "numpy_T": "Transpose", "silu": "Swish", "sinh": "Sinh",
 }  # fmt: skip
 _OPERATORS: dict[str, Callable[..., _Result]] = {
     **{
         f.__name__: f
-        for f in (adaptive_avg_pool2d, diagonal, embedding_bag, grid_sampler, group_norm, layer_norm, roll)
+        for f in (
+            argmax,
+            avg_pool2d,
+            diagonal,
+            embedding_bag,
+            grid_sampler,
+            group_norm,
+            index,
+            layer_norm,
+            roll,
+        )
     },
     **{name: functools.partial(_unary, op_type) for name, op_type in _UNARY.items()},
+    **{f"adaptive_avg_pool{axes}d": functools.partial(_adaptive_avg_pool, axes) for axes in (1, 2, 3)},
+    "affine_grid_generator": lambda op, theta, size, align_corners: op.AffineGrid(
+        theta, size, align_corners=int(_plain(align_corners))
+    ),
     "cumsum": lambda op, x, dim: op.CumSum(
         op.cast(x, x.type if x.type.is_float else _INT64), op.constant(_plain(dim))
     ),
@@ -169,10 +217,14 @@ _OPERATORS: dict[str, Callable[..., _Result]] = {
 }
 
 
-@rules.decomposes("ATen", "org.pytorch.aten.ATen", at_once=True, defaults={})
+@rules.decomposes(
+    "ATen", *(f"org.pytorch.aten.{name}" for name in ["ATen", *_OPERATORS]), at_once=True, defaults={}
+)
 def aten(
-    op: Builder, *operands: Value | None, operator: str, overload_name: str = "", **arguments: Any
+    op: Builder, *operands: Value | None, operator: str = "", overload_name: str = "", **arguments: Any
 ) -> _Result:
+    """Call the function for an operator, which an attribute names or else the node's own type."""
+    operator = operator or op.node.op_type
     function = _OPERATORS.get(operator.removeprefix("aten::").lstrip("_"))
     if function is None:
         raise Unsupported(f"PyTorch's {operator} has no rule; export with a newer opset, or with dynamo=True")

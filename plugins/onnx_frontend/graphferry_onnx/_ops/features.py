@@ -1,6 +1,6 @@
 """The ops of ai.onnx.ml that prepare features."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -124,7 +124,7 @@ def one_hot_encoder(op: Builder, x: Value, *, zeros: int, **categories: Any) -> 
 
 @rules.decomposes(f"{ML}.ZipMap")
 def zip_map(op: Builder, scores: Value, **labels: Any) -> Value:
-    """No format that is written has maps, and the keys are the same on every run."""
+    """Give the scores as they are: no format that is written has maps, and the keys never change."""
     keys = labels.get("classlabels_strings") or labels.get("classlabels_int64s") or ()
     scores = op.Unsqueeze(scores, [0]) if scores.rank == 1 else scores
     if scores.rank != 2 or (isinstance(scores.shape[1], int) and scores.shape[1] != len(keys)):
@@ -138,6 +138,6 @@ def zip_map(op: Builder, scores: Value, **labels: Any) -> Value:
 
 
 @rules.decomposes(f"{ML}.CastMap", f"{ML}.DictVectorizer")
-def from_map(op: Builder, x: Value, **attributes: Any) -> Value:
+def from_map(op: Builder, x: Value, **attributes: Any) -> NoReturn:
     result = op.node.outputs[0].name
     raise Unsupported(f"a map cannot be an input; make the tensor {result!r} the input instead (--input)")

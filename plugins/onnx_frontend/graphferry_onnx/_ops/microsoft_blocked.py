@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Dim, ElementType, Fact, FileRange, Tensor, Value
+from graphferry.graph import Array, Dim, ElementType, Fact, FileRange, Tensor, Value
 from graphferry.opset import Builder, OpRules, known_dim, normal_axis, size_of
 
 rules = OpRules()
@@ -43,6 +43,14 @@ def unpacked_codes(op: Builder, packed: Value, shape: list[int], bits: int) -> V
     return codes if padded == shape else op.Slice(codes, [0], [shape[-1]], [-1])
 
 
+def _by_block(groups: Value, depth: int, block_size: int) -> Array:
+    """The order of the columns in which their blocks ascend."""
+    owners = groups.array()
+    if owners is None or not np.array_equal(np.sort(owners[:depth]), np.arange(depth) // block_size):
+        raise Unsupported(f"g_idx must be constant, and give each block {block_size} columns")
+    return np.argsort(owners[:depth], kind="stable")
+
+
 @rules.facts(_NBITS, _BNB)
 def matmul_nbits_facts(a: Value, *_: Value | None, K: int, N: int) -> Fact:
     if not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):
@@ -72,8 +80,6 @@ def matmul_nbits(
     accuracy_level: int = 0,  # It allows less precision, and never asks for it.
     weight_prepacked: int = 0,
 ) -> Value:
-    if groups:
-        raise Unsupported("the deprecated input g_idx is not supported")
     if weight_prepacked or size_of(packed.shape) == 0:
         raise Unsupported("weights that are omitted, or laid out for a GPU, are not supported")
     if block_size < 1 or block_size * bits % 8:
@@ -84,6 +90,12 @@ def matmul_nbits(
         zero_points = op.constant(2 ** (bits - 1), codes.type)
     elif zero_points.type is ElementType.UINT8:
         zero_points = unpacked_codes(op, zero_points, [N, blocks], bits)
+    if groups:  # Each column names its block. Sorted by that, they lie in blocks as usual.
+        order = _by_block(groups, K, block_size)
+        rows = op.Gather(
+            op.Reshape(codes, [N, -1]), np.append(order, np.arange(K, blocks * block_size)), axis=1
+        )
+        a, codes = op.Gather(a, order, axis=-1), op.Reshape(op.postpone(rows), [N, blocks, block_size])
     if padding := blocks * block_size - K:  # Cutting the weights instead would make the runtime expand them.
         a = op.Pad(a, [0, padding], None, [-1])
 

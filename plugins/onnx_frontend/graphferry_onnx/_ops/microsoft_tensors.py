@@ -14,6 +14,12 @@ rules = OpRules()
 _MS = "com.microsoft."
 _INT32, _INT64 = ElementType.INT32, ElementType.INT64
 _MAX_UNROLLED = 8
+# The ops that take their channels last, and those that they stand for. All but the first are written on ARM.
+_CHANNELS_LAST = {
+    _MS + "NhwcMaxPool": "MaxPool",
+    _MS + "NhwcFusedConv": _MS + "FusedConv",
+    **{f"com.ms.internal.nhwc.{name}": name for name in ("AveragePool", "GlobalAveragePool", "MaxPool")},
+}
 
 
 @rules.decomposes(_MS + "SampleOp")
@@ -88,9 +94,15 @@ def unique(op: Builder, x: Value) -> list[Value]:
     return [values, places, counts]
 
 
-@rules.decomposes(_MS + "NhwcMaxPool")
-def nhwc_max_pool(op: Builder, x: Value, **window: Any) -> Value:
-    y = op.MaxPool(op.Transpose(x, perm=(0, x.rank - 1, *range(1, x.rank - 1))), **window)
+def _channels_first(op: Builder, x: Value) -> Value:
+    return op.Transpose(x, perm=(0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+@rules.decomposes(*_CHANNELS_LAST)
+def channels_last(op: Builder, x: Value, *others: Value | None, **attributes: Any) -> Value:
+    """Run an op with the channels first. Weights are that way already, but a fused addend is not."""
+    addends = (addend and _channels_first(op, addend) for addend in others[2:])
+    y = op.call(_CHANNELS_LAST[op.node.op], _channels_first(op, x), *others[:2], *addends, **attributes)
     return op.Transpose(y, perm=(0, *range(2, x.rank), 1))
 
 

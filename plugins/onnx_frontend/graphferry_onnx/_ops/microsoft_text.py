@@ -13,7 +13,7 @@ rules = OpRules()
 _INT32 = ElementType.INT32
 _BYTES, _STRINGS = "graphferry.Bytes", "graphferry.Strings"
 _ATOM = (
-    r"\[\^?(?:\\[^A-Za-z0-9]|\\[dDsSwWnrtf]|[^\\\[\]])+\]|\\[^A-Za-z0-9]|\\[dDsSwWnrtf]|[^\\\[\](){}|*+?^$.]"
+    r"\[\^?(?:\\[^A-Za-z0-9]|\\[dDsSwWnrtf]|[^\\\[\]])+\]|\\[^A-Za-z0-9]|\\[dDsSwWnrtf]|[^\\\[\](){}|*+?^$]"
 )
 _RUN = re.compile(
     rf"(?P<edge>\\b)?(?P<atom>{_ATOM})(?P<more>(?P=atom)*)(?:\+|\{{(?P<least>[1-9]\d?),\}})(?(edge)\\b)"
@@ -34,19 +34,21 @@ def _members(atom: str) -> Array:
         raise InvalidModelError(f"{atom!r} is not a regular expression: {error}") from error
 
 
-def _token_bytes(tokenexp: str, separators: tuple[str, ...]) -> tuple[Array, int]:
-    """The bytes whose runs are tokens, and the fewest characters in one."""
+def _token_bytes(tokenexp: str, separators: tuple[str, ...]) -> tuple[Array, Array, int]:
+    """The bytes that form runs, those that a token may hold, and the fewest characters in one."""
     inside = np.arange(257) < 256
     for separator in separators:
         if not (found := re.fullmatch(rf"({_ATOM})\+?", separator)):
             raise Unsupported(f"the separator {separator!r} is not one character: {_ADVICE}")
         inside &= ~_members(found[1])
     if separators:
-        return inside, 1
-    found = _RUN.fullmatch(tokenexp)
-    if not found or (found["edge"] and not np.array_equal(_members(found["atom"]), _members(r"\w"))):
-        raise Unsupported(f"{tokenexp=}: {_ADVICE}")
-    return _members(found["atom"]), len(found["more"]) // len(found["atom"]) + int(found["least"] or 1)
+        return inside, inside, 1
+    if found := _RUN.fullmatch(tokenexp):
+        allowed = _members(found["atom"])
+        inside = _members(r"\w") if found["edge"] else allowed
+        if np.all(inside >= allowed):
+            return inside, allowed, len(found["more"]) // len(found["atom"]) + int(found["least"] or 1)
+    raise Unsupported(f"{tokenexp=}: {_ADVICE}")
 
 
 def _tally(op: Builder, slots: Value, amounts: Value, count: Value) -> Value:
@@ -72,20 +74,28 @@ def tokenizer(
     rows = op.call(_BYTES, op.Reshape(x, [-1]))
     begins_character = op.Gather(np.append(np.arange(256) >> 6 != 2, False), rows)
     if separators == ("",) or (not separators and tokenexp == "."):
-        inside, starts, least = op.Greater(rows, -1), begins_character, 1
+        inside, starts, strays, least = op.Greater(rows, -1), begins_character, None, 1
     else:
-        members, least = _token_bytes(tokenexp, separators)
-        inside = op.Gather(members, rows)
+        members, allowed, least = _token_bytes(tokenexp, separators)
+        inside, strays = (
+            op.Gather(members, rows),
+            op.Gather(~allowed, rows) if np.any(members > allowed) else None,
+        )
         starts = op.And(inside, op.Not(op.Pad(inside, [0, 1, 0, -1])))
 
     def numbered() -> Value:  # Tokens count from 1, and what lies between them is 0.
         return op.Mul(op.CumSum(op.cast(starts, _INT32), op.constant(1)), op.cast(inside, _INT32))
 
-    if (least := max(least, mincharnum)) > 1:
+    if (least := max(least, mincharnum)) > 1 or strays:
         slots = numbered()
-        characters = _tally(op, slots, op.cast(begins_character, _INT32), op.dim(rows, 1))
-        is_long = op.GreaterOrEqual(op.GatherElements(characters, slots, axis=1), least)
-        inside, starts = op.And(inside, is_long), op.And(starts, is_long)
+
+        def in_its_run(flags: Value) -> Value:
+            counts = _tally(op, slots, op.cast(flags, _INT32), op.dim(rows, 1))
+            return op.GatherElements(counts, slots, axis=1)
+
+        is_token = op.GreaterOrEqual(in_its_run(begins_character), least)
+        is_token = op.And(is_token, op.Equal(in_its_run(strays), 0)) if strays else is_token
+        inside, starts = op.And(inside, is_token), op.And(starts, is_token)
     slots, width = numbered(), op.cast(op.dim(rows, 1), _INT32)
     count, places = _greatest(op, slots), op.Range(0, op.cast(op.Size(rows), _INT32), 1)
     begins, lengths = (
@@ -142,7 +152,7 @@ def _hashed_strings(op: Builder, x: Value, seed: Value) -> tuple[Value, Value]:
 
 @rules.decomposes("com.microsoft.MurmurHash3")
 def murmur_hash(op: Builder, x: Value, *, positive: int = 1, seed: int = 0) -> Value:
-    """The 32-bit form, in int32 arithmetic that wraps."""
+    """Hash to 32 bits, in int32 arithmetic that wraps."""
     state = op.constant(_signed(seed), _INT32)
     if x.type is ElementType.STRING:
         state, length = _hashed_strings(op, x, state)

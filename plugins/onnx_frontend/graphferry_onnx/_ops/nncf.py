@@ -1,4 +1,6 @@
-"""The ops of OpenVINO's own ONNX domain that NNCF and Intel's training extensions write."""
+"""The ops of OpenVINO's own ONNX domain that NNCF, mmdeploy and Intel's training extensions write."""
+
+from typing import Any
 
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Value
@@ -35,3 +37,48 @@ def group_norm(
     return op.GroupNormalization(
         x, op.Reshape(scale, [-1]), op.Reshape(bias, [-1]), num_groups=num_groups, epsilon=eps
     )
+
+
+@rules.decomposes(_OPENVINO + "DeformableConv2D")
+def deformable_conv(
+    op: Builder,
+    x: Value,
+    offsets: Value,
+    w: Value,
+    mask: Value | None = None,
+    *,
+    groups: int = 1,
+    deformable_groups: int = 1,
+    **window: Any,
+) -> Value:
+    return op.DeformConv(
+        x, w, offsets, None, mask, offset_group=deformable_groups, **{"group": groups} | window
+    )
+
+
+@rules.decomposes(
+    _OPENVINO + "ExperimentalDetectronROIFeatureExtractor",
+    defaults={"distribute_rois_between_levels": 1, "image_id": 0, "preserve_rois_order": 0},
+)
+def roi_features(
+    op: Builder,
+    rois: Value,
+    *levels: Value,
+    output_size: int = 7,
+    pyramid_scales: tuple[int, ...] = (4, 8, 16, 32, 64),
+    sampling_ratio: int = 2,
+    aligned: int = 0,
+) -> list[Value]:
+    """Pool each region of one image from the level that suits its size. One with no area gives zeros."""
+    features = op.call(
+        "mmdeploy.MMCVMultiLevelRoiAlign",
+        op.Pad(rois, [0, 1, 0, 0]),
+        *levels,
+        featmap_strides=pyramid_scales[: len(levels)],
+        output_height=output_size,
+        output_width=output_size,
+        sampling_ratio=sampling_ratio,
+        aligned=aligned,
+    )
+    low, high = op.many("Split", 2, op.Unsqueeze(rois, [2, 3]), [2, 2], axis=1)
+    return [op.Where(op.Greater(op.ReduceProd(op.Sub(high, low), [1]), 0), features, 0), op.Identity(rois)]

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
-from graphferry.opset import Builder, OpRules, normal_axis
+from graphferry.opset import Builder, OpRules, known_dim, normal_axis
 
 rules = OpRules()
 
@@ -17,7 +19,8 @@ def _named(*names: str) -> list[str]:
 
 
 def _both(value: _Pair) -> tuple[int, ...]:
-    return (value, value) if isinstance(value, int) else value * (2 // len(value))
+    """The numbers for the height and the width. One may stand for both, and mmdeploy gives each pad twice."""
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
 
 
 @rules.decomposes(*_named("MMCVModulatedDeformConv2d"))
@@ -43,7 +46,7 @@ def modulated_deform_conv(
 def deform_conv(
     op: Builder, x: Value, offsets: Value, w: Value, *, bias: int = 0, im2col_step: int = 0, **window: _Pair
 ) -> Value:
-    """`im2col_step` only bounds a kernel's memory."""
+    """Convolve with no mask. `im2col_step` only bounds a kernel's memory."""
     if bias:
         raise Unsupported("it states a bias and has none")
     return op.call("mmcv.MMCVModulatedDeformConv2d", x, offsets, None, w, **window)
@@ -80,7 +83,7 @@ def roi_align(
     sampling_ratio: int = 0,
     aligned: int = 1,
 ) -> Value:
-    """Each region starts with the number of its image."""
+    """Pool regions that each start with the number of its image."""
     return op.RoiAlign(
         x,
         op.Slice(rois, [1], [5], [1]),
@@ -127,6 +130,104 @@ def multi_level_roi_align(
     return op.Sum(*parts)
 
 
+@rules.decomposes(*_named("MMCVRoIAlignRotated"))
+def rotated_roi_align(
+    op: Builder,
+    x: Value,
+    rois: Value,
+    *,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: int = 1,
+    clockwise: int = 0,
+) -> Value:
+    """Pool regions that are given as image, centre, size and angle, from all images laid top to bottom."""
+    if sampling_ratio < 1:
+        raise Unsupported("the number of samples must be fixed; export with sampling_ratio=2")
+    image, centre, size, angle = op.many("Split", 4, op.Unsqueeze(rois, [1]), [1, 2, 2, 1], axis=2)
+    centre, size = op.Sub(op.Mul(centre, spatial_scale), 0.5 * aligned), op.Mul(size, spatial_scale)
+    shares = [
+        (np.arange(n * sampling_ratio) + 0.5) / (n * sampling_ratio) for n in (output_width, output_height)
+    ]
+    upright = op.Mul(
+        size if aligned else op.Max(size, 1), np.stack(np.meshgrid(*shares), -1).reshape(-1, 2) - 0.5
+    )
+    across = op.Mul(op.Gather(upright, [1, 0], axis=2), [-1, 1] if clockwise else [1, -1])
+    points = op.Sum(centre, op.Mul(upright, op.Cos(angle)), op.Mul(across, op.Sin(angle)))
+
+    sides = op.cast(op.Gather(op.Shape(x), [3, 2]), x.type)
+    is_near = op.cast(op.And(op.GreaterOrEqual(points, -1), op.LessOrEqual(points, sides)), x.type)
+    points = op.Add(op.Min(op.Max(points, 0), op.Sub(sides, 1)), op.Mul(image, op.Mul(sides, [0, 1])))
+    strip = op.Reshape(op.Transpose(x, perm=(1, 0, 2, 3)), [1, op.dim(x, 1), -1, op.dim(x, 3)])
+    grid = op.Div(op.Add(op.Mul(points, 2), 1), op.cast(op.Gather(op.Shape(strip), [3, 2]), x.type))
+    samples = op.GridSample(strip, op.Unsqueeze(op.Sub(grid, 1), [0]), padding_mode="border")
+    samples = op.Transpose(op.Mul(samples, op.ReduceMin(is_near, [2], keepdims=0)), perm=(2, 1, 0, 3))
+    window = (sampling_ratio, sampling_ratio)
+    return op.AveragePool(
+        op.Reshape(samples, [0, 0, *map(len, shares[::-1])]), kernel_shape=window, strides=window
+    )
+
+
+@rules.decomposes(*_named("MMCVMultiScaleDeformableAttention"))
+def deformable_attention(
+    op: Builder,
+    values: Value,
+    sizes: Value,
+    starts: Value,
+    points: Value,
+    weights: Value,
+    *,
+    im2col_step: int = 0,
+) -> Value:
+    """Add up weighted samples of maps. `points` are [images, queries, heads, levels, samples, 2]."""
+
+    def by_head(x: Value, perm: tuple[int, ...]) -> Value:
+        x = op.Transpose(x, perm=perm)
+        return op.Reshape(x, [-1, op.Shape(x, start=2)])
+
+    maps, grids = by_head(values, (0, 2, 3, 1)), by_head(op.Sub(op.Mul(points, 2), 1), (0, 2, 1, 3, 4, 5))
+    weights, parts = op.Unsqueeze(by_head(weights, (0, 2, 1, 3, 4)), [1]), []
+    for level in range(known_dim(points, 3)):
+        size, start = op.dims(op.Gather(sizes, level)), op.dims(op.Gather(starts, level))
+        image = op.Reshape(op.Slice(maps, start, op.Add(start, op.ReduceProd(size)), [2]), [0, 0, size])
+        samples = op.GridSample(image, op.Gather(grids, level, axis=2))
+        parts.append(op.ReduceSum(op.Mul(samples, op.Gather(weights, level, axis=3)), [3], keepdims=0))
+    shape = [op.dim(values, 0), op.Mul(op.dim(values, 2), op.dim(values, 3)), op.dim(points, 1)]
+    return op.Transpose(op.Reshape(op.Sum(*parts), shape), perm=(0, 2, 1))
+
+
+@rules.decomposes("mmdeploy.ScaledDotProductAttentionTRT")
+def attention(op: Builder, q: Value, k: Value, v: Value, mask: Value | None = None) -> list[Value]:
+    scores = op.MatMul(op.Mul(q, known_dim(q, 2) ** -0.5), op.Transpose(k, perm=(0, 2, 1)))
+    shares = op.Softmax(op.Add(scores, mask) if mask else scores)
+    return [op.MatMul(shares, v), shares]
+
+
+@rules.decomposes("mmdeploy.GridPriorsTRT")
+def grid_priors(
+    op: Builder, anchors: Value, rows: Value, columns: Value, *, stride_h: int, stride_w: int
+) -> Value:
+    """Shift the anchors to each cell of a grid. Of `rows` and `columns` only the lengths count."""
+    down, right = (
+        op.Mul(op.Reshape(op.cast(op.Range(0, op.dim(cells, 0), 1), anchors.type), [-1, 1, 1]), step)
+        for cells, step in ((rows, [0, stride_h] * 2), (columns, [stride_w, 0] * 2))
+    )
+    return op.Reshape(op.Add(op.Unsqueeze(down, [1]), op.Add(right, anchors)), [-1, 4])
+
+
+@rules.decomposes("mmdeploy.AdaptiveAvgPool2d")
+def adaptive_pool(op: Builder, x: Value, size: Value) -> Value:
+    return op.call("ATen", x, size, operator="adaptive_avg_pool2d")
+
+
+@rules.decomposes("mmdeploy.Mark")
+def mark(op: Builder, x: Value, **labels: object) -> Value:
+    """Pass on a value that is marked as a place to partition the model."""
+    return op.Identity(x)
+
+
 @rules.decomposes("mmcv.NonMaxSuppression")
 def suppression(
     op: Builder, boxes: Value, scores: Value, *, iou_threshold: float = 0.0, offset: int = 0
@@ -161,7 +262,7 @@ def running_extreme(op: Builder, x: Value, *, dim: int) -> tuple[Value, ...]:
 
 @rules.decomposes(*_named("MMCVCornerPool"))
 def corner_pool(op: Builder, x: Value, *, mode: int) -> Value:
-    """The modes are top, bottom, left and right: the side towards which the maximum is carried."""
+    """Carry the maximum towards one side: by the mode, the top, the bottom, the left or the right."""
     if mode not in range(4):
         raise Unsupported(f"{mode=} is unknown")
 

@@ -1,4 +1,4 @@
-"""TensorRT's plugins that suppress overlapping boxes and return a fixed number of them."""
+"""TensorRT's plugins for detectors. Most suppress overlapping boxes and return a fixed number of them."""
 
 import math
 from typing import NamedTuple
@@ -12,15 +12,17 @@ from graphferry.opset import Builder, OpRules
 rules = OpRules()
 
 _FLOAT, _INT32 = ElementType.FLOAT, ElementType.INT32
+_DOMAINS = "", "TRT.", "nvidia.", "tensorrt.", "trt.", "trt.plugins."
 _PLUGIN = {"plugin_version": "1", "plugin_namespace": ""}
 
 
 def _named(*names: str) -> list[str]:
-    return [prefix + name for prefix in ("", "TRT.", "trt.", "trt.plugins.", "tensorrt.") for name in names]
+    """TensorRT finds a plugin by its name alone, so exporters choose the domain."""
+    return [domain + name for domain in _DOMAINS for name in names]
 
 
 class _Detections(NamedTuple):
-    """By falling score, and filled up with zeros."""
+    """The boxes that are kept, by falling score and filled up with zeros."""
 
     is_valid: Value
     boxes: Value
@@ -42,7 +44,7 @@ def _by_class(op: Builder, scores: Value, background: int) -> Value:
 def _detect(
     op: Builder, boxes: Value, scores: Value, keep: int, overlap: float, least: float, margin: int = 0
 ) -> _Detections:
-    """`boxes` are [images, anchors, 1 or classes, 4]. `margin` widens them for the measure of overlap."""
+    """Suppress boxes, given as [images, anchors, 1 or classes, 4]. For overlaps, `margin` widens them."""
     if boxes.rank != 4 or keep < 1:
         raise InvalidModelError(f"it cannot keep {keep} of the boxes {boxes.fact}")
     images, classes, anchors = (op.dim(scores, axis) for axis in range(3))
@@ -71,7 +73,7 @@ def _detect(
     )
 
 
-@rules.decomposes(*_named("EfficientNMS_TRT"), defaults=_PLUGIN)
+@rules.decomposes(*_named("EfficientNMS_TRT", "EfficientNMSX_TRT"), defaults=_PLUGIN)
 def efficient_nms(
     op: Builder,
     boxes: Value,
@@ -86,7 +88,7 @@ def efficient_nms(
     class_agnostic: int | tuple[int, ...] = 0,
     score_activation: int | tuple[int, ...] = 0,
 ) -> list[Value]:
-    """Some exporters write each number as a list of one. Boxes always come out as corners."""
+    """Give the best boxes as corners. Some exporters write each number as a list of one."""
     background, centred, agnostic, logistic = (
         int(np.ravel(value)[0]) for value in (background_class, box_coding, class_agnostic, score_activation)
     )
@@ -100,16 +102,14 @@ def efficient_nms(
             centre, size = op.Add(origin, op.Mul(centre, unit)), op.Mul(op.Exp(size), unit)
         boxes = op.Concat(op.Sub(centre, op.Mul(size, 0.5)), op.Add(centre, op.Mul(size, 0.5)), axis=3)
     scores = _by_class(op, op.Sigmoid(scores) if logistic else scores, background)
-    least = float(
-        np.nextafter(np.float32(score_threshold), np.float32(-np.inf))
-    )  # One that equals it passes.
+    least = np.nextafter(score_threshold, -np.inf, dtype=np.float32).item()  # A score that equals it passes.
     rivals = op.ReduceMax(scores, [1]) if agnostic else scores
     found = _detect(op, boxes, rivals, max_output_boxes, iou_threshold, least)
     classes = found.classes
     if agnostic:
         classes = op.GatherElements(op.ArgMax(scores, axis=1, keepdims=0), found.anchors, axis=1)
         classes = op.Where(found.is_valid, op.cast(classes, _INT32), 0)
-    return [found.number(op), found.boxes, found.scores, classes]
+    return [found.number(op), found.boxes, found.scores, classes, found.anchors]
 
 
 def _best_of_each_class(op: Builder, scores: Value, count: int) -> Value:
@@ -165,3 +165,10 @@ def mmdeploy_nms(
     found = _detect(op, boxes, scores, keep_topk, iou_threshold, score_threshold)
     rows = op.Concat(found.boxes, op.Unsqueeze(found.scores, [2]), axis=2)
     return [rows, *(op.Where(found.is_valid, numbers, -1) for numbers in (found.classes, found.anchors))]
+
+
+@rules.decomposes(*_named("MultiscaleDeformableAttnPlugin_TRT"), defaults=_PLUGIN)
+def deformable_attention(op: Builder, values: Value, *others: Value) -> Value:
+    """Attend as mmcv does, but leave the heads apart."""
+    y = op.call("mmcv.MMCVMultiScaleDeformableAttention", values, *others)
+    return op.Reshape(y, [0, 0, op.Shape(values, start=2)])

@@ -10,9 +10,7 @@ NCHWC = "com.microsoft.nchwc"
 
 def mark_blocks(graph: Graph, given: int) -> None:
     """Give each op on blocks their size, or 0 if that stays unknown, and undo the views of the blocks."""
-    widths: dict[
-        Value, int | None
-    ] = {}  # The values that are blocked, with their channels if those are plain.
+    widths: dict[Value, int | None] = {}  # The blocked values, with their channels if those are plain.
     sizes, nodes = {8, 16}, []
     for node in graph.walk():
         x = node.inputs[0] if node.inputs else None
