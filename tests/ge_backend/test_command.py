@@ -39,6 +39,12 @@ def command_for(shapes, path, chip="", **shaping):
             {},
             "--input_shape=x:-1;h:2,-1 --input_format=ND --dynamic_dims=1,1;8,8",
         ),
+        (
+            {"x": [1, "new"], "mask": [1, "total"], "cache": [1, 3, "past", 8]},
+            {"total": "past+new"},
+            "--input_shape=x:1,-1;mask:1,-1;cache:1,3,-1,8 --input_format=ND "
+            "--dynamic_dims=64,128,64;128,256,128",
+        ),
         ({"a;b": ["n"]}, {}, ""),
     ],
 )

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphferry.graph import Dim, ElementType, Shape, bounds
+from graphferry.graph import ElementType, Expr, Shape, bounds
 from graphferry_ge._chips import FAMILIES, VARIANTS
 from graphferry_ge.opdesc import ComputeGraph
 
@@ -53,12 +53,7 @@ def _shape_flags(inputs: dict[str, Shape | None], chip: str) -> tuple[dict[str, 
     shapes = {name: shape for name, shape in inputs.items() if shape is not None}
     if len(shapes) < len(inputs):
         return {}, "An input has no known rank, which ATC needs: convert with --input NAME[SHAPE]."
-    free = [
-        (axis, dim, len(shape))
-        for shape in shapes.values()
-        for axis, dim in enumerate(shape)
-        if not isinstance(dim, int)
-    ]
+    free = [(axis, dim, shape) for shape in shapes.values() for axis, dim in _free_axes(shape)]
     if any(";" in name or name != name.strip() or "\0" in name for name in shapes):
         return {}, "ATC cannot be told these input names, so fix the free dims with --dim." if free else ""
     listed = ";".join(
@@ -67,26 +62,56 @@ def _shape_flags(inputs: dict[str, Shape | None], chip: str) -> tuple[dict[str, 
     )
     if not free:
         return {"input_shape": listed} if 0 < len(shapes) <= _INPUTS_LISTED else {}, ""
-    by_name: dict[object, list[int]] = {}  # Axes of one name are taken to have one size.
-    gears = [by_name.setdefault(dim.name or dim, _gears(axis, dim, rank)) for axis, dim, rank in free]
+    gears = _gears(free)
     if all(len(sizes) == 1 for sizes in gears):
         return {}, "Its free dims allow only one size that is not empty: fix them with --dim."
     ends = ";".join(",".join(str(sizes[end]) for sizes in gears) for end in (0, -1))
-    if len(by_name) == 1 and not any(axis for axis, _, _ in free):
+    if len({dim.name or dim for _, dim, _ in free}) == 1 and not any(axis for axis, _, _ in free):
         flags = {"dynamic_batch_size": ",".join(map(str, gears[0]))}
-    elif [(axis, rank) for axis, _, rank in free] == [(2, 4), (3, 4)] and len(shapes) == 1:
+    elif [axis for axis, _, shape in free if _is_side(axis, shape)] == [2, 3] and len(free) == 2:
         flags = {"dynamic_image_size": ends}
     else:
         flags = {"input_format": "ND", "dynamic_dims": ends}
-    reason = " The 310B has no free dims." if chip == "310B" else ""
-    advice = f"The gears are examples: list the sizes that you will run, or fix them with --dim.{reason}"
-    return {"input_shape": listed, **flags}, advice
+    advice = "The gears are examples: list the sizes that you will run, or fix them with --dim."
+    lengths = [dim for axis, dim, shape in free if axis and not _is_side(axis, shape)]
+    if len({term for dim in lengths for term in _terms(dim) if not term.isdecimal()}) > 2:
+        advice += " If one dim follows from others, say so, as in --dim total=past+sequence."
+    return {"input_shape": listed, **flags}, advice + " The 310B has no free dims." * (chip == "310B")
 
 
-def _gears(axis: int, dim: Dim, rank: int) -> list[int]:
-    """Some sizes for a free dim, within its bounds."""
+def _free_axes(shape: Shape) -> list[tuple[int, Expr]]:
+    return [(axis, dim) for axis, dim in enumerate(shape) if isinstance(dim, Expr)]
+
+
+def _is_side(axis: int, shape: Shape) -> bool:
+    """Whether a free axis looks like the height or the width of an image, in NCHW or NHWC."""
+    sides = (1, 2) if shape[-1] in (1, 3, 4) else (2, 3) if shape[1:2] in ((1,), (3,), (4,)) else ()
+    return len(shape) == 4 and axis in sides and all(isinstance(shape[k], Expr) for k in sides)
+
+
+def _gears(free: Sequence[tuple[int, Expr, Shape]]) -> list[list[int]]:
+    """Sizes for each free axis. Axes of one name get the same, and one named a + b gets their sum."""
+    own: dict[object, list[int]] = {}
+    for axis, dim, shape in free:
+        usual = _BATCHES if axis == 0 else _SIDES if _is_side(axis, shape) else _LENGTHS
+        own.setdefault(dim.name or dim, _within_bounds(usual, dim))
+
+    def sizes_of(dim: Expr) -> list[int]:
+        terms = [[int(term)] if term.isdecimal() else own.get(term, []) for term in _terms(dim)]
+        if len(terms) < 2 or not all(terms):
+            return own[dim.name or dim]
+        return sorted({sum(sizes[end] for sizes in terms) for end in (0, -1)})
+
+    return [sizes_of(dim) for _, dim, _ in free]
+
+
+def _terms(dim: Expr) -> list[str]:
+    return [term.strip() for term in dim.name.split("+")] if dim.name else []
+
+
+def _within_bounds(usual: Sequence[int], dim: Expr) -> list[int]:
     low, high = bounds(dim)
-    low, usual = max(int(low), 1), _BATCHES if axis == 0 else _SIDES if rank == 4 and axis > 1 else _LENGTHS
+    low = max(int(low), 1)
     if high == math.inf:
         return [*usual] if low <= usual[0] else [low, 2 * low]
     return sorted({low, int(high), *(size for size in usual if low < size < high)})
