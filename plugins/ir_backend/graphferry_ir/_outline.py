@@ -1,5 +1,6 @@
-"""Reads what `verify` needs to know of an IR file, without its weights."""
+"""Reads what `verify` needs to know of an IR file, without loading its weights."""
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -14,6 +15,7 @@ from graphferry_ir._vocabulary import TYPE_NAMES
 from graphferry_ir._write.names import tensor_name
 
 _TYPES = {name: type for type, name in TYPE_NAMES.items()} | {"nf4": ElementType.UINT4}
+_SAMPLE = 4096
 
 
 def outline(path: Path) -> Outline:
@@ -24,10 +26,15 @@ def outline(path: Path) -> Outline:
         with path.open("rb") as file:
             for _, layer in etree.iterparse(file, tag="layer", resolve_entities=False, huge_tree=True):
                 data, kind = layer.find("data"), layer.get("type")
-                type = None if data is None else _TYPES.get(data.get("element_type"))
+                type = (
+                    None
+                    if data is None
+                    else _TYPES.get(data.get("element_type", data.get("destination_type")))
+                )
                 types |= {type} if type else set()
                 if type and kind == "Const" and "," in data.get("shape", ""):
-                    weights[type] += math.prod(map(int, data.get("shape").split(",")))
+                    count = math.prod(map(int, data.get("shape").split(",")))
+                    weights[_code_type(path, type, int(data.get("offset", 0)), count)] += count
                 if len(list(layer.iterancestors())) == 2:  # Deeper ones belong to a body.
                     if kind == "Parameter":
                         names = _names(layer.xpath("string(output/port/@names)")) or [layer.get("name")]
@@ -42,6 +49,17 @@ def outline(path: Path) -> Outline:
     except (etree.XMLSyntaxError, ValueError) as error:
         raise InvalidModelError(f"{path} is not valid IR: {error}") from error
     return Outline(inputs, outputs, layers, frozenset(types), frozenset(tensors), states, weights)
+
+
+def _code_type(path: Path, type: ElementType, offset: int, count: int) -> ElementType:
+    """A constant's type, but uint4 for bytes that hold 4-bit codes, as where a format lacks that type."""
+    if type is not ElementType.UINT8:
+        return type
+    with contextlib.suppress(OSError), path.with_suffix(".bin").open("rb") as file:  # Running it will tell.
+        file.seek(offset)
+        if max(file.read(min(count, _SAMPLE)), default=0) == 15:
+            return ElementType.UINT4
+    return type
 
 
 def _names(text: str) -> list[str]:

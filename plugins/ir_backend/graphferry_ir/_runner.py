@@ -102,10 +102,20 @@ class _Session(Session):
         except RuntimeError as error:
             raise InvalidModelError(_cause(error)) from error
 
+    def _check_states(self, given: Mapping[str, Array]) -> None:
+        for info in (variable.get_info() for variable in self._model.get_variables()):
+            name = _state_names(info.variable_id, given)[0]
+            if name in given and not info.data_shape.compatible(self._shape(given[name])):
+                raise Unsupported(
+                    f"its state {name!r} is laid out as {info.data_shape}, unlike the source's, so it cannot "
+                    "be set; verify a conversion that is not stateful"
+                )
+
     def _compile(
         self, given: Mapping[str, Array], names: Sequence[str], replaced: Mapping[str, Array]
     ) -> tuple[Any, dict[str, Any]]:
         """The compiled model, and for each name that it shows the number of an output or a variable."""
+        self._check_states(given)
         model = self._model
         places: dict[str, Any] = {n: k for k, port in enumerate(model.outputs) for n in port.get_names()}
         for variable in (variable.get_info().variable_id for variable in model.get_variables()):
@@ -138,7 +148,7 @@ class _Session(Session):
             shape = port.get_partial_shape()
             if shape.rank.is_dynamic:
                 shape = self._openvino.PartialShape([-1] * array.ndim)
-            if shape.compatible(self._openvino.PartialShape(list(array.shape))):
+            if shape.compatible(self._shape(array)):
                 start = self._openvino.op.Parameter(port.get_element_type(), shape).output(0)
                 start.set_names({name})
                 for reader in port.get_target_inputs():
@@ -148,6 +158,9 @@ class _Session(Session):
             return model, {}
         results = [self._openvino.op.Result(port) for port in ends.values()]
         return self._openvino.Model(results, _parameters(results)), {name: k for k, name in enumerate(ends)}
+
+    def _shape(self, array: Array) -> Any:
+        return self._openvino.PartialShape(list(array.shape))
 
     def _tensor(self, array: Array, port: Any = None) -> Any:
         type = _TYPES.get(port.get_element_type().to_string()) if port else None

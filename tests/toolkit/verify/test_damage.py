@@ -42,6 +42,15 @@ def test_boxes_do_not_hide_scores(weights):
     assert bad.precision == {None: "float32", "fp16": "float16"}.get(weights, f"{weights} weights")
 
 
+def test_four_bit_codes_are_known_in_bytes():
+    """An .air file for no particular chip stores them so."""
+    onnx.save(parse("g (float[n,128] x) => (y) { y = MatMul(x, w) }", w=noise(128, 128)), "m.onnx")
+    for weights in "int8", "int4":
+        TOOLKIT.convert("m.onnx", "m.air", weights=weights)
+        verdict = TOOLKIT.verify("m.onnx", "m.air")
+        assert (verdict.ok, verdict.precision) == (True, f"{weights} weights")
+
+
 SATURATED = "g (float[n,32] x) => (y) { [dense] a = MatMul(x, w) l = Add(a, bias) y = %s(l) }"
 
 

@@ -16,6 +16,7 @@ from graphferry.graph import State
 from graphferry.plugin import Backend, Runner
 from support import TOOLKIT, core, noise, parse
 from support.commands import run
+from support.decoders import Decoder
 
 _GROUP = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 
@@ -240,6 +241,42 @@ def test_raw_inputs_go_to_the_conversion_and_prepared_ones_to_the_source():
     flags = "--layout NHWC --reverse-channels x --scale 58,57,56 --mean 123,117,"
     assert "x float32[1, 8, 8, 3]" in run(f"convert m.onnx {flags}104 --verify")
     assert "DIFFERS" in run(f"verify m.onnx m.xml {flags}105", 1)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--input-type uint8", "--layout NHWC", "--layout NHWC --resize x", "--scale 9"]
+)
+def test_preprocessing_that_was_not_repeated_is_asked_for(flags):
+    onnx.save(parse("g (float[1,3,8,8] x) => (y) { y = Conv(x, k) }", k=noise(2, 3, 3, 3)), "m.onnx")
+    run(f"convert m.onnx {flags}")
+    assert "give the same flags to verify" in run("verify m.onnx m.xml", 1)
+
+
+def test_an_ir_source():
+    run("convert m.onnx")
+    assert "agree on OpenVINO (CPU) and onnxruntime" in run("convert m.xml back.onnx --verify")
+    damage("w1")
+    assert "First difference: node 'dense1'" in run("verify m.xml back.onnx", 1)
+
+
+@pytest.mark.parametrize(
+    "decoder", [Decoder(is_named=False), Decoder("builder")], ids=["renamed", "free heads"]
+)
+def test_a_stateful_decoder(decoder):
+    onnx.save(decoder.build(), "m.onnx")
+    assert "4 inputs as state" in run("convert m.onnx --stateful --verify")
+
+
+def test_a_stateful_source():
+    onnx.save(Decoder().build(), "m.onnx")
+    run("convert m.onnx --stateful")
+    assert "beam_idx int32[2]" in run("convert m.xml back.onnx --verify")
+
+
+def test_a_cache_whose_length_comes_before_its_heads():
+    onnx.save(Decoder(length_first=True).build(), "m.onnx")
+    assert "attention_mask int64[2, 17]" in run("convert m.onnx plain.onnx --verify")
+    assert "verify a conversion that is not stateful" in run("convert m.onnx --stateful --verify", 1)
 
 
 def test_a_device_and_its_default_precision():

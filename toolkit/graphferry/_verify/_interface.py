@@ -1,13 +1,15 @@
 """How the inputs and outputs of a converted file differ from its source's."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from graphferry.errors import InvalidModelError
+from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Graph, Value, bounds
 from graphferry.passes._shaping import Shaping
 from graphferry.plugin import Outline
 
+SAME_PREPROCESSING = "if it was converted with --mean, --layout or the like, give the same flags to verify"
 _LISTED = 4
 
 
@@ -36,9 +38,23 @@ def with_cuts(shaping: Shaping, graph: Graph, outline: Outline, label: Path) -> 
     return found, notes
 
 
-def renamed_inputs(graph: Graph, outline: Outline, label: Path) -> dict[str, str]:
-    """The file's name for each input that it has under another. It raises if one is not there at all."""
-    names = [value.name for value in graph.inputs]
+def decoder_names(graph: Graph, outline: Outline) -> dict[str, str]:
+    """For a stateful decoder, GenAI's name for each input and output that had another in the source."""
+    if not (outline.states and "beam_idx" in outline.inputs):
+        return {}
+    from graphferry.passes._states.ports import find_roles
+
+    ports, found = _ports([value.name for value in graph.inputs], outline), {}
+    with contextlib.suppress(Unsupported):
+        roles = find_roles(graph, [value for value in graph.inputs if value.name not in ports])
+        found = {name: role for role, name in roles.items() if name not in outline.inputs}
+    lost = [n for n in graph.output_names if n not in outline.outputs and not _is_state(n, outline)]
+    return found | ({lost[0]: "logits"} if lost and "logits" not in graph.output_names else {})
+
+
+def renamed_inputs(graph: Graph, outline: Outline, label: Path, known: Mapping[str, str]) -> dict[str, str]:
+    """The file's name for each further input that it has under another. It raises if one is not there."""
+    names = [known.get(value.name, value.name) for value in graph.inputs]
     lost = [name for name in _ports(names, outline) if name not in outline.inputs]
     new = [name for name in outline.inputs if name not in names]
     if len(lost) > len(new):
@@ -47,6 +63,18 @@ def renamed_inputs(graph: Graph, outline: Outline, label: Path) -> dict[str, str
             "give the same --freeze, --input and --output as to convert"
         )
     return dict(zip(lost, new, strict=False))
+
+
+def check_preprocessing(graph: Graph, outline: Outline, label: Path) -> None:
+    """Raise if the file takes an image in another type or layout, which one array cannot give to both."""
+    for value in graph.inputs:
+        own, theirs = value.fact, outline.inputs.get(value.name)
+        if theirs and own.shape and theirs.shape and len(own.shape) == len(theirs.shape) == 4:
+            moved = (own.shape[a] == theirs.shape[b] != theirs.shape[a] for a, b in ((1, 3), (3, 1)))
+            if own.type is not theirs.type or (any(moved) and not _could_be(own.shape, theirs.shape)):
+                raise InvalidModelError(
+                    f"in {label} the input {value.name!r} is {theirs}, not {own}; {SAME_PREPROCESSING}"
+                )
 
 
 def changes(graph: Graph, outline: Outline, label: Path) -> Iterator[str]:
@@ -90,9 +118,18 @@ def _ports(names: Sequence[str], outline: Outline) -> list[str]:
     return [name for name in names if name not in held]
 
 
+def _is_state(output: str, outline: Outline) -> bool:
+    return any(state.endswith(output) for state in outline.states)
+
+
 def _is_reshaped(value: Value, outline: Outline) -> bool:
     own, theirs = value.fact.shape, outline.inputs[value.name].shape
     return own is not None and theirs is not None and list(map(bounds, own)) != list(map(bounds, theirs))
+
+
+def _could_be(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    """Whether `b` keeps every size that `a` fixes, but for the batch."""
+    return all(x == y for x, y in zip(a[1:], b[1:], strict=True) if isinstance(x, int))
 
 
 def _is_tighter(a: Dim, b: Dim) -> bool:

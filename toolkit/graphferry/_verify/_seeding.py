@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from graphferry._verify._sizes import is_cache, is_mask, shapes_to_try
+from graphferry._verify._sizes import is_mask, past_length, shapes_to_try
 from graphferry.errors import InvalidModelError
 from graphferry.graph import Array, Dim, ElementType, Node, Value
 from graphferry.opset import OpSet
@@ -60,6 +60,7 @@ class _Seeder:
         pixels: Collection[str],
     ) -> None:
         self._random, self._shapes, self._mode, self._pixels = random, shapes, mode, pixels
+        self._past = past_length(shapes)
 
     def values(self, value: Value) -> Array:
         shape, type = self._shapes[value], value.type
@@ -85,7 +86,7 @@ class _Seeder:
     def _mask(self, shape: tuple[int, ...]) -> Array:
         """Ones, with the end of the last row as padding, so that a mask which is ignored shows."""
         mask = np.ones(shape)
-        if self._mode == "varied" and len(shape) == 2 and shape[0] > 1 and self._past() is None:
+        if self._mode == "varied" and len(shape) == 2 and shape[0] > 1 and self._past is None:
             mask[-1, shape[1] - shape[1] // 4 :] = 0
         return mask
 
@@ -93,8 +94,8 @@ class _Seeder:
         shape, uses = self._shapes[value], list(_uses(value))
         if self._mode == "last resort":
             return np.zeros(shape)
-        if len(shape) == 2 and "position" in value.name.lower() and (past := self._past()) is not None:
-            return np.broadcast_to(past + np.arange(shape[1]), shape)
+        if len(shape) == 2 and "position" in value.name.lower() and self._past is not None:
+            return np.broadcast_to(self._past + np.arange(shape[1]), shape)
         if limit := self._index_limit(value):
             return self._random.integers(0, limit, shape)
         if len(shape) < 2 and (length := self._length(value, uses)):
@@ -106,10 +107,6 @@ class _Seeder:
         if value.type is ElementType.UINT8:
             return self._random.integers(0, 256, shape)
         return self._random.integers(1, 1 + min(9, math.prod(shape) or 1), shape)
-
-    def _past(self) -> int | None:
-        """The length of a decoder's cache."""
-        return next((shape[-2] for value, shape in self._shapes.items() if is_cache(value)), None)
 
     def _index_limit(self, value: Value) -> int | None:
         """The length of the shortest axis that a value indexes."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphferry.errors import InvalidModelError
-from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Value, bounds
+from graphferry.graph import Dim, ElementType, Expr, Fact, Graph, Node, Value, bounds
 from graphferry.opset import OpSet, infer_facts
 
 Shapes = dict[Value, tuple[int, ...]]
@@ -87,15 +87,30 @@ def _inner_dims(shapes: Shapes, ops: OpSet) -> dict[tuple[str, int], int]:
 
 
 def is_cache(value: Value) -> bool:
-    """By its name, or since the model returns one like it that is longer by another input's tokens."""
+    """By its name or its reader, or since an output is like it but longer by another input's tokens."""
     shape, graph = value.fact.shape or (), value.graph
     if len(shape) > 2 and any(word in value.name.lower() for word in ("past", "cache")):
         return True
-    if len(shape) != 4 or isinstance(shape[2], int) or graph is None:
+    if any(_is_fused_cache(value, node) for node in value.consumers):
+        return True
+    if len(shape) != 4 or graph is None:
         return False
     tokens = [other.shape[1] for other in graph.inputs if len(other.fact.shape or ()) == 2]
-    lengths = [result.shape[2] for result in graph.outputs if len(result.fact.shape or ()) == 4]
-    return any(length - shape[2] in tokens for length in lengths)
+    results = [result.shape for result in graph.outputs if len(result.fact.shape or ()) == 4]
+    free = [axis for axis in (1, 2) if isinstance(shape[axis], Expr)]
+    return any(result[axis] - shape[axis] in tokens for result in results for axis in free)
+
+
+def past_length(shapes: Mapping[Value, tuple[int, ...]]) -> int | None:
+    """The number of tokens in a decoder's cache: the size of its last free axis but the heads' width."""
+    for value in filter(is_cache, shapes):
+        free = [axis for axis, dim in enumerate(value.shape[:-1]) if axis and isinstance(dim, Expr)]
+        return shapes[value][free[-1] if free else -2]
+    return None
+
+
+def _is_fused_cache(value: Value, reader: Node) -> bool:
+    return reader.op_type == "GroupQueryAttention" and value in reader.inputs[3:5]
 
 
 def is_mask(value: Value) -> bool:
@@ -131,7 +146,7 @@ def _choose(inputs: Mapping[Value, Sequence[Dim]], sizes: _Sizes) -> Shapes:
 
 
 def _guess(value: Value, shape: Sequence[Dim], axis: int, sizes: _Sizes) -> int:
-    if "batch" in str(shape[axis]).lower() or (axis == 0 and len(shape) > 1):
+    if "batch" in str(shape[axis]).lower() or (axis == 0 and (len(shape) > 1 or value.name == "beam_idx")):
         return sizes.batch
     if is_cache(value):
         return _PAST
@@ -146,6 +161,9 @@ def _guess(value: Value, shape: Sequence[Dim], axis: int, sizes: _Sizes) -> int:
 def _demanded(value: Value, axis: int) -> int | None:
     """The size that a direct consumer fixes for an axis, which is counted from the end."""
     for node in value.consumers:
+        if _is_fused_cache(value, node) and axis == -1:
+            widths = [y.shape[-1] for y in node.outputs[1:2] if y.fact.shape]
+            return next((width for width in widths if isinstance(width, int)), None)
         for other in node.inputs:
             shape = other.fact.shape if other and other is not value else None
             if not shape:
@@ -165,7 +183,7 @@ def _demanded(value: Value, axis: int) -> int | None:
 
 def _with_mask_over_cache(declared: Mapping[Value, Sequence[Dim] | None], shapes: Shapes) -> Shapes:
     """A decoder's mask covers the cached tokens and the new ones, whatever its dim is called."""
-    pasts = [shape[-2] for value, shape in shapes.items() if is_cache(value)]
+    past = past_length(shapes)
     tokens = [
         shape[1] for v, shape in shapes.items() if len(shape) > 1 and not is_cache(v) and not is_mask(v)
     ]
@@ -175,4 +193,4 @@ def _with_mask_over_cache(declared: Mapping[Value, Sequence[Dim] | None], shapes
     masks = list(filter(is_mask, lengths)) or [
         v for v in lengths if len(shapes[v]) == 2 and lengths[v] != first
     ]
-    return shapes | {v: (*shapes[v][:-1], pasts[0] + tokens[0]) for v in masks if pasts and tokens}
+    return shapes | {v: (*shapes[v][:-1], past + tokens[0]) for v in masks if past is not None and tokens}

@@ -34,6 +34,8 @@ class Subject:
     note: str = ""
     prepare: Callable[[Arrays], Arrays] = field(default=lambda inputs: inputs)
     """Gives this side its own form of the inputs, such as with those that the other holds as constants."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """This side's name for each input or output that the other calls something else."""
 
     def run(self, inputs: Arrays, names: Sequence[str], *replaced: Arrays) -> Arrays:
         """The named tensors. Only a subject with a `child` takes `replaced`, as `Session.run` does."""
@@ -42,15 +44,17 @@ class Subject:
             if self.child
             else functools.partial(self.runner.run, self.path)
         )
+        fed = {self.aliases.get(name, name): array for name, array in self.prepare(inputs).items()}
+        wanted = {self.aliases.get(name, name): name for name in names}
         try:
-            found: Arrays = run(dict(self.prepare(inputs)), list(names), *replaced)
+            found: Arrays = run(fed, list(wanted), *replaced)
         except Unsupported as error:
             raise Unsupported(f"{self.runtime} cannot load {self.label}: {error}") from error
         except InvalidModelError as error:
             shown = ", ".join(f"{name} {Tensor.of(array)}" for name, array in list(inputs.items())[:4])
             error.args = (f"{self.runtime} cannot run {self.label} on {shown}: {error}",)
             raise
-        return found
+        return {wanted.get(name, name): array for name, array in found.items()}
 
     @functools.cached_property
     def outline(self) -> Outline | None:

@@ -9,12 +9,20 @@ from graphferry._pipeline.loading import naming, read_model
 from graphferry._plugins.registry import Registry
 from graphferry._verify._cases import given_cases, seeded_cases
 from graphferry._verify._data import Data, given_sets
-from graphferry._verify._interface import changes, renamed_inputs, with_cuts
-from graphferry._verify._subjects import Subject, Subjects, model_in
+from graphferry._verify._interface import (
+    SAME_PREPROCESSING,
+    changes,
+    check_preprocessing,
+    decoder_names,
+    renamed_inputs,
+    with_cuts,
+)
+from graphferry._verify._subjects import Subjects, model_in
 from graphferry._verify._tolerance import Tolerance
 from graphferry._verify._trial import Case, Trial
 from graphferry._verify.verdict import Comparison, Verdict
 from graphferry.errors import InvalidModelError, UsageError
+from graphferry.graph import Graph, Model
 from graphferry.opset import infer_facts
 from graphferry.passes._preprocessing import preprocess
 from graphferry.passes._prune import prune
@@ -51,6 +59,7 @@ def verify(
     except InvalidModelError as error:
         error.args = (f"{error}\n  {swap}",) if swap and source.exists() else error.args
         raise
+    _drop_initial_states(model)
     graph, original = model.graph, {value.name: value for value in model.graph.inputs}
     outputs_before = list(graph.output_names)
     with Subjects(registry) as subjects:
@@ -73,10 +82,13 @@ def verify(
                     {n: steps[n].apply(a) if n in steps else a for n, a in raw.items()} | frozen
                 ),
             )
-        renamed = renamed_inputs(graph, outline, converted) if outline else {}
-        if renamed:
-            theirs, deployed = _renaming(theirs, renamed), _renaming(deployed, renamed)
-        notes += changes(graph, outline, converted) if outline else ()
+        renamed = {}
+        if outline:
+            check_preprocessing(graph, outline, converted)
+            notes += changes(graph, outline, converted)
+            renamed = renamed_inputs(graph, outline, converted, meant := decoder_names(graph, outline))
+            if aliases := meant | renamed:
+                theirs, deployed = replace(theirs, aliases=aliases), replace(deployed, aliases=aliases)
         trial = Trial(graph, ours, theirs, deployed, Tolerance.suiting(graph, outline, tolerance, atol))
         if data is None:
             pixels = {name for name, step in steps.items() if max((0, *step.mean, *step.scale)) > 2}
@@ -84,6 +96,8 @@ def verify(
         else:
             sets = given_sets(data, ours, registry.runners, original, outputs_before, frozen, graph)
             verdicts = _until_one_differs(trial, given_cases(trial, sets, notes))
+    if (first := verdicts[-1].divergence) and not steps and first.node in _image_readers(graph):
+        notes.append(f"{converted} differs from its first layer on; {SAME_PREPROCESSING}")
     faults = [Comparison(old, f"this input is named {new!r} in {converted}") for old, new in renamed.items()]
     return _overall(verdicts, faults, notes)
 
@@ -96,8 +110,18 @@ def _swap_advice(source: Path, converted: Path) -> str:
     return f"the first file is always the source; if they are swapped, type: {command}"
 
 
-def _renaming(subject: Subject, names: Mapping[str, str]) -> Subject:
-    return replace(subject, prepare=lambda inputs: {names.get(name, name): a for name, a in inputs.items()})
+def _image_readers(graph: Graph) -> set[str]:
+    images = (value for value in graph.inputs if len(value.fact.shape or ()) == 4)
+    return {node.name for value in images for node in value.consumers}
+
+
+def _drop_initial_states(model: Model) -> None:
+    """Remove the outputs that give states their first values. A run is given its states."""
+    graph, initial = model.graph, {state.initial for state in model.states if state.initial}
+    if initial:
+        kept = {n: y for n, y in zip(graph.output_names, graph.outputs, strict=True) if n not in initial}
+        graph.set_outputs(kept.values(), kept)
+        model.states = tuple(state._replace(initial="") for state in model.states)
 
 
 def _until_one_differs(trial: Trial, cases: Iterable[Case]) -> list[Verdict]:
