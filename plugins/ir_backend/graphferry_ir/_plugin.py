@@ -52,6 +52,7 @@ def graphferry_lowerings(backend: str) -> list[Lowerings]:
 @hookimpl(trylast=True)
 def graphferry_passes() -> list[Pass]:
     return [
+        Pass("npu-shapes", "simplified", _check_shapes, backend="ir", when=lambda o: o["device"] == "NPU"),
         Pass("free-rounding", "simplified", _mark_free_rounding, backend="ir"),
         Pass("fusion-barriers", "lowered", _insert_barriers, backend="ir"),
         Pass("int8-boundaries", "lowered", _insert_boundaries, backend="ir"),
@@ -70,6 +71,12 @@ def _target(op: Builder, dialect: str, options: Mapping[str, Any]) -> Target:
     from graphferry_ir._target import IrTarget
 
     return IrTarget(op, dialect, options)
+
+
+def _check_shapes(model: Model, context: PassContext) -> bool:
+    from graphferry_ir._npu import warn_of_free_shapes
+
+    return warn_of_free_shapes(model, context)
 
 
 def _insert_barriers(model: Model, context: PassContext) -> bool:

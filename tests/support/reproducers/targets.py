@@ -50,4 +50,11 @@ CASES = {
         k=(1,),
         first=[0],
     ),
+    "attention-mask-not-broadcast": lambda: case(
+        "float[1,2,3,4] x, float[1,1,1,3] mask",
+        "k = Transpose <perm = [0, 1, 3, 2]> (x)  p = MatMul (x, k)  s = Add (p, mask)"
+        "  w = Softmax (s)  y = MatMul (w, x)",
+        x=(1, 2, 3, 4),
+        mask=(1, 1, 1, 3),
+    ),
 }

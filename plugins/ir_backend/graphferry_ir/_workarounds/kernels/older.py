@@ -23,6 +23,12 @@ dynamic_transform = Workaround(
     only_on="2022.3",
     fixed_in="2023.3",
 )
+exact_mask = Workaround(
+    "attention-mask-not-broadcast",
+    "Attention fails unless its mask has a row for each query and a column for each key.",
+    only_on="2023.3",
+    fixed_in="2024.6",
+)
 
 _FAR, _END = 10**9, 2**63 - 1  # TensorFlow's exporter writes the first for "to the end".
 
@@ -45,5 +51,14 @@ def transform_by_products(ir: Target, x: Value, *others: Value | None, **attribu
     """The decomposition is large, so it is not built just to be discarded."""
     is_static = x.fact.static_shape and ir.node.outputs[0].fact.static_shape
     if is_static or not dynamic_transform.applies(ir):
+        raise Unsupported
+    return ir.decomposed()
+
+
+@lowers("graphferry.DotProductAttention")
+def attend_by_products(
+    ir: Target, q: Value, k: Value, v: Value, bias: Value | None = None, **attributes: Any
+) -> Sequence[Value | None]:
+    if not bias or bias.shape[-2:] == (q.shape[2], k.shape[2]) or not exact_mask.applies(ir):
         raise Unsupported
     return ir.decomposed()

@@ -139,7 +139,7 @@ def position(y: Value, x: Value) -> Iterator[Node]:
         return (
             node.op_type in _ROUNDINGS
             or node.op_type in ("Cos", "Log", "Sin", "TopK")
-            or node.outputs[0].is_output
+            or (node.outputs[0].is_output and node.op_type in _ARITHMETIC)
         )
 
     if x.type.is_integer and x.type.bits > 8 and not is_weight(x):
