@@ -46,7 +46,23 @@ def _scatter_elements(
     return ir.many("ScatterElementsUpdate", outputs, x, indices, updates, axis, version="opset3")
 
 
+def _mask(ir: Target, outputs: _Outputs, x: Value, mask: Value, **broadcasting: Any) -> _Results:
+    """A run of bits is the difference of two remainders."""
+    bits = mask.ints() if x.type is not ElementType.BOOL and mask.fact.shape == () else None
+    low = bits[0] & -bits[0] if bits else 0
+    if (
+        not bits
+        or low <= 0
+        or (high := bits[0] + low).bit_count() != 1
+        or high > 2 ** min(x.type.bits - 2, 24)
+    ):
+        raise Unsupported("BitwiseAnd needs OpenVINO 2023.3, unless it takes one run of low bits")
+    rest = ir.op.Mod(x, high)
+    return (rest if low == 1 else ir.op.Sub(rest, ir.op.Mod(x, low)),)
+
+
 OLDER_FORMS: dict[str, Callable[..., _Results]] = {
+    "BitwiseAnd": _mask,
     "Interpolate": _interpolate,
     "Pad": _pad,
     "ScatterElementsUpdate": _scatter_elements,

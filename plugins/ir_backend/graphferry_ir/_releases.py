@@ -81,6 +81,9 @@ def _needs(graph: Graph) -> Iterator[tuple[str, str, Node | str]]:
     for value in graph.inputs:
         if value.fact.type in _FIRST_WITH_TYPE:
             yield first_with_type(value.type), f"the {value.type} type", value.name
+    for value in (*graph.inputs, *graph.outputs):
+        if 0 in (value.fact.shape or ()):
+            yield "2023.3", "an input or output with a dim of 0", value.node or value.name
     for node in graph.walk():
         if (release := first_with_op(node.op_type, node.attributes.get("version"))) > OLDEST:
             yield release, f"its {node.op_type} layers", node

@@ -37,9 +37,7 @@ CASES = {
     "slice-end-taken-as-size": lambda: case(
         "float[n,512,256] x", "y = Slice (x, first, far)", x=(1, 512, 256), first=[0], far=[10**9]
     ),
-    "dynamic-fourier-transform": lambda: case(
-        "float[n,8,1] x", "y = DFT <onesided = 1> (x)", x=(2, 8, 1)
-    ),
+    "dynamic-fourier-transform": lambda: case("float[n,8,1] x", "y = DFT <onesided = 1> (x)", x=(2, 8, 1)),
     "broadcast-to-five-axes": lambda: case(
         "float[n,m,2,2,2] x, float[m,2,1,1] v", "y = Mul (x, v)", x=(1, 3, 2, 2, 2), v=(3, 2, 1, 1)
     ),
@@ -56,5 +54,15 @@ CASES = {
         "  w = Softmax (s)  y = MatMul (w, x)",
         x=(1, 2, 3, 4),
         mask=(1, 1, 1, 3),
+    ),
+    "cast-to-8-bits-saturates": lambda: case(
+        "int32[4] x", "y = Cast <to = 3> (x)", x=np.int32([-129, 300, 5, 2**24 + 1])
+    ),
+    "recurrent-weights-not-constant": lambda: case(
+        "float[3,2,4] x, float[1,15,4] w",
+        "y = GRU <hidden_size = 5> (x, w, r)",
+        x=(3, 2, 4),
+        w=(1, 15, 4),
+        r=(1, 15, 5),
     ),
 }

@@ -32,13 +32,14 @@ def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: in
 def _sort(ir: Target, x: Value, k: Value, axis: int, largest: int, stable: bool = False) -> tuple[Value, ...]:
     op, shape = ir.op, ir.node.outputs[0].shape
     padded = not stable and bounds(shape[axis])[0] <= 0 and empty_sort.applies(ir)
+    is_filled = bounds(x.shape[axis])[0] > 0
     if padded:
         shape = (*shape[:axis], Expr.unknown(), *shape[axis + 1 :])
     results = ir.many(
         "TopK",
         [Fact(x.type, shape), Fact(ElementType.INT64, shape)],
         x,
-        op.Min(op.Max(k, 1), op.dim(x, axis)) if padded else k,
+        k if not padded else op.Max(k, 1) if is_filled else op.Min(op.Max(k, 1), op.dim(x, axis)),
         axis=axis,
         mode="max" if largest else "min",
         sort="value",

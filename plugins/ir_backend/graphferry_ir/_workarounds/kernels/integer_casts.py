@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphferry.graph import ElementType, Value
-from graphferry.opset import Lowerings, Target
+from graphferry.opset import Builder, Lowerings, Target
 from graphferry_ir._lowerings.casts import cast
 from graphferry_ir._vocabulary import TYPE_NAMES
 from graphferry_ir._workarounds._workaround import Workaround
@@ -11,6 +11,9 @@ from graphferry_ir._workarounds._workaround import Workaround
 lowers = Lowerings()
 
 high_bits = Workaround("cast-keeps-high-bits", "A cast to 2-, 4- or 16-bit integers does not wrap.")
+saturated_bytes = Workaround(
+    "cast-to-8-bits-saturates", "A cast of integers to 8 bits saturates.", only_on="2022.3", fixed_in="2023.3"
+)
 several_outputs = Workaround(
     "cast-to-bool-does-not-load", "A cast to bool does not load behind a layer with several outputs."
 )
@@ -22,14 +25,15 @@ boolean_bytes = Workaround(
 @lowers("Cast")
 @high_bits.lowering
 def wrap(ir: Target, x: Value, *, to: int, **rounding: Any) -> Value | None:
-    op, target = ir.op, ElementType(to)
-    if x.type not in TYPE_NAMES or not _must_wrap(x.type, target):
-        return None
-    low = op.BitwiseAnd(op.cast(x, ElementType.INT32), (1 << target.bits) - 1)
-    if not target.is_unsigned:
-        half = 1 << (target.bits - 1)
-        low = op.Sub(op.BitwiseXor(low, half), half)
-    return cast(ir, low, to=to, **rounding)
+    return (
+        cast(ir, _low_bits(ir.op, x, to), to=to, **rounding) if _must_wrap(x.type, to, (2, 4, 16)) else None
+    )
+
+
+@lowers("Cast")
+@saturated_bytes.lowering
+def wrap_bytes(ir: Target, x: Value, *, to: int, **rounding: Any) -> Value | None:
+    return cast(ir, _low_bits(ir.op, x, to), to=to, **rounding) if _must_wrap(x.type, to, (8,)) else None
 
 
 @lowers("Cast")
@@ -49,8 +53,18 @@ def select_byte(ir: Target, x: Value, *, to: int, **rounding: Any) -> Value | No
     return ir.op.Where(x, *(ir.op.constant(bit, ElementType.UINT8) for bit in (1, 0)))
 
 
-def _must_wrap(source: ElementType, target: ElementType) -> bool:
-    if not target.is_integer or target.bits not in (2, 4, 16):
+def _low_bits(op: Builder, x: Value, to: int) -> Value:
+    """As int32, what a narrower integer type keeps of a value."""
+    target, wide = ElementType(to), op.cast(x, ElementType.INT32)
+    mask, half = (1 << target.bits) - 1, 1 << (target.bits - 1)
+    if target.is_unsigned:
+        return op.BitwiseAnd(wide, mask)
+    return op.Sub(op.BitwiseAnd(op.Add(wide, half), mask), half)
+
+
+def _must_wrap(source: ElementType, to: int, widths: tuple[int, ...]) -> bool:
+    target = ElementType(to)
+    if source not in TYPE_NAMES or not target.is_integer or target.bits not in widths:
         return False
     if not source.is_integer:
         return source.is_float and target.bits < 8

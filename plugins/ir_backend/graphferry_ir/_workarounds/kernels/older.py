@@ -7,6 +7,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._lowerings.movement import slice_
+from graphferry_ir._workarounds._neighbours import is_weight
 from graphferry_ir._workarounds._workaround import Workaround
 
 lowers = Lowerings()
@@ -20,6 +21,12 @@ far_end = Workaround(
 dynamic_transform = Workaround(
     "dynamic-fourier-transform",
     "Fourier transforms of dynamic shapes do not compile.",
+    only_on="2022.3",
+    fixed_in="2023.3",
+)
+fed_weights = Workaround(
+    "recurrent-weights-not-constant",
+    "A recurrent layer does not load unless its weights are constants.",
     only_on="2022.3",
     fixed_in="2023.3",
 )
@@ -47,7 +54,9 @@ def slice_to_the_end(
 
 
 @lowers("DFT")
-def transform_by_products(ir: Target, x: Value, *others: Value | None, **attributes: Any) -> Sequence[Value | None]:
+def transform_by_products(
+    ir: Target, x: Value, *others: Value | None, **attributes: Any
+) -> Sequence[Value | None]:
     """The decomposition is large, so it is not built just to be discarded."""
     is_static = x.fact.static_shape and ir.node.outputs[0].fact.static_shape
     if is_static or not dynamic_transform.applies(ir):
@@ -60,5 +69,12 @@ def attend_by_products(
     ir: Target, q: Value, k: Value, v: Value, bias: Value | None = None, **attributes: Any
 ) -> Sequence[Value | None]:
     if not bias or bias.shape[-2:] == (q.shape[2], k.shape[2]) or not exact_mask.applies(ir):
+        raise Unsupported
+    return ir.decomposed()
+
+
+@lowers("GRU", "LSTM", "RNN")
+def recur_by_loop(ir: Target, x: Value, *operands: Value | None, **attributes: Any) -> Sequence[Value | None]:
+    if all(is_weight(w) for w in operands[:3] if w) or not fed_weights.applies(ir):
         raise Unsupported
     return ir.decomposed()
