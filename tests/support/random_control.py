@@ -29,10 +29,12 @@ class RandomControl(RandomGraph):
         )
 
     def like(self, shape, *inner):
-        """A tensor of some shape: one that is at hand, or a function of two."""
+        """A tensor of some shape: one that is at hand, or a function of one or two."""
         peers = [*inner, *inner, *(name for name, dims in self.shapes.items() if dims == shape)]
         a, b = self.chance.choices(peers, k=2)
-        return a if self.chance.random() < 0.4 else self.op("Tanh", self.op("Sub", a, self.op("Neg", b)))
+        if (draw := self.chance.random()) < 0.6:
+            return a if draw < 0.4 else self.op("Softmax", a)
+        return self.op("Tanh", self.op("Sub", a, self.op("Neg", b)))
 
     def flow_if(self, x, shape):
         def branch():
@@ -47,11 +49,15 @@ class RandomControl(RandomGraph):
         types = [(TensorProto.INT64, []), (TensorProto.BOOL, []), *[(TensorProto.FLOAT, None)] * 2]
         inputs = [helper.make_tensor_value_info(name, *type) for name, type in zip(names, types, strict=True)]
         trips = chance.choice([(1, 1), (3, 3), (1, 2), (0, 1)])
-        limit = chance.choice([None, 1, 2])
+        limit, grows = chance.choice([None, 1, 2]), chance.random() < 0.3
 
         def build():
             goes_on = going if limit is None else self.op("Less", step, limit - 1)
-            results = [self.like(shape, *states) for _ in range(3)]
+            results = [self.like(shape, *states[: 2 - grows]) for _ in range(3)]
+            if grows:
+                results[1] = self.op("Concat", states[1], x, axis=0)
+                if chance.randrange(2):
+                    results[0] = self.op("Add", results[0], self.op("ReduceMean", results[1], [0]))
             return [(goes_on, TensorProto.BOOL), *((name, TensorProto.FLOAT) for name in results)]
 
         count = trips[0]
@@ -61,7 +67,7 @@ class RandomControl(RandomGraph):
         self.nodes[-1].output.extend([f"{name}_second", f"{name}_rows"])
         if trips[0] and chance.randrange(2):
             return f"{name}_rows", [tuple(min(count, limit or count) for count in trips), *shape]
-        return chance.choice([name, f"{name}_second"]), shape
+        return chance.choice([name, f"{name}_second"][: 2 - grows]), shape
 
 
 class RandomIntegers(RandomGraph):

@@ -29,6 +29,12 @@ def unchanged_state():
     return with_outputs("a, z", *case("float[3] x", nodes, x=(3,), n=2, yes=True))
 
 
+def growing_state():
+    nodes = "longer = Concat <axis = 0> (seen, x)  all = ReduceSum (longer)  next = Add (s, all)"
+    op = loop("float[] seen, float[3] s", "longer, next", nodes)
+    return case("float[3] x", f"last, y = {op} (n, yes, x, x)", x=(3,), n=3, yes=True)
+
+
 def early_break():
     nodes = "next = Add (s, s)  more = Less (i, two)  row = Neg (s)"
     step = f"body = step (int64 i, bool on, float[65536] s) => (more, next, row) {{ {nodes} }}"
@@ -54,6 +60,22 @@ CASES = {
         k=(3,),
         n=0,
         yes=True,
+    ),
+    "loop-state-keeps-first-shape": growing_state,
+    "loop-operand-overwritten": lambda: case(
+        "float[2,3] x, float[2,3] k",
+        f"y = {loop('float[2,3] s', 'next', 'p = Softmax (k)  next = Add (s, p)')} (n, yes, x)",
+        x=(2, 3),
+        k=(2, 3),
+        n=3,
+        yes=True,
+    ),
+    "constant-of-free-size": lambda: case(
+        "float[2] x",
+        "m = AveragePool <kernel_shape = [2]> (w)  g = Less (m, zero)  y = NonZero (g)",
+        zero=np.float32(0),
+        x=(2,),
+        w=(4, 8, 64),
     ),
     "idle-loop-repeats-rows": lambda: case(
         "float[m] x, int64 n",

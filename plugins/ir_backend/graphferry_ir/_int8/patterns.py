@@ -30,7 +30,7 @@ class Form(enum.Enum):
 Rule: TypeAlias = Callable[[Node, Sequence[Form]], Form | None]
 RULES: dict[str, Rule] = {}
 IGNORED = frozenset(
-    """Abs Cos Elu Erf Exp Gelu HSigmoid HSwish HardSigmoid Log LogSoftmax Mish Power Round ShapeOf Sigmoid
+    """Abs Cos Elu Erf Exp Gelu HSigmoid HSwish HardSigmoid Log Mish Power Round ShapeOf Sigmoid
     Sin SoftMax SoftPlus Sqrt Swish Tanh""".split()
 )
 """The rewriting leaves these alone, whatever they read."""

@@ -32,9 +32,9 @@ def insert_barriers(model: Model, context: PassContext) -> bool:
 
 
 def _separate(node: Node, value: Value, options: Mapping[str, Any]) -> bool:
-    """Put a barrier between a node and an operand, or behind its result, unless there is one."""
-    assert node.graph is not None
-    is_result = value.node is node
+    """Put a barrier between a node and an operand, or behind any other value, unless there is one."""
+    graph, is_result = value.graph, value not in node.inputs
+    assert graph is not None
     neighbours = value.consumers if is_result else [value.node]
     if not (is_result and value.is_output) and all(_is_barrier(other, options) for other in neighbours):
         return False
@@ -45,10 +45,10 @@ def _separate(node: Node, value: Value, options: Mapping[str, Any]) -> bool:
     separated = barrier.outputs[0]
     separated.fact = value.fact.without_value()
     if is_result:
-        node.graph.insert(barrier, node.graph.after(node))
+        graph.insert(barrier, graph.after(value.node) if value.node else next(iter(graph)))
         replace_value(value, separated)
     else:
-        node.graph.insert(barrier, node)
+        graph.insert(barrier, node)
         node.set_inputs([separated if x is value else x for x in node.inputs])
     copy_runtime_info(node, barrier)
     return True

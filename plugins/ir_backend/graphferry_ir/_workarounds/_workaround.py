@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from graphferry.errors import UsageError
 from graphferry.graph import ElementType, Node, Value
-from graphferry.opset import Target
+from graphferry.opset import Builder, Target
 from graphferry_ir._releases import faults_since, first_with_op, mark_fault, release_of
 
 Separator: TypeAlias = Callable[..., Iterable[Value]]
@@ -96,6 +96,13 @@ def barrier_op(type: ElementType, options: Mapping[str, Any] = {}) -> str:
 def with_fusion_barrier(ir: Target, x: Value) -> Value:
     """The same values, behind a layer that no fusion crosses."""
     return ir.call(barrier_op(x.type, ir.options), x, x, auto_broadcast="numpy", out=x.fact)
+
+
+def flag_from(op: Builder, *values: Value) -> Value:
+    """A boolean of no meaning. `Where(flag, x, x)` makes the runtime think that x needs the values."""
+    firsts = (op.Slice(op.Reshape(x, [-1]), [0], [1]) if x.type.bits else op.Shape(x) for x in values)
+    joined = op.Concat(*(op.cast(x, ElementType.FLOAT) for x in firsts), [0.0], axis=0)
+    return op.Less(op.Gather(joined, 0), 0)
 
 
 def workarounds(*packages: str) -> dict[str, Workaround]:

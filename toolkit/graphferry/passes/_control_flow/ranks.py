@@ -28,6 +28,7 @@ from graphferry.opset._facts.control import BRANCHES, DEAD_BRANCH, DeadBranch, t
 from graphferry.passes._control_flow.assumptions import assume_input_ranks, assume_length, free_list
 from graphferry.passes._control_flow.demands import Objection, Unexpected, check, expect, is_open
 from graphferry.passes._control_flow.edits import name_after
+from graphferry.passes._control_flow.sequences import SEQUENCE_OPS, resolve_sequences
 from graphferry.passes._control_flow.states import open_states, settle_states
 from graphferry.passes._fold import fold_node
 from graphferry.passes._prune import prune
@@ -238,7 +239,12 @@ class RankResolver:
 
     def _loop(self, node: Node) -> list[Node] | None:
         inner = RankResolver(self._ops, self._depth + 1)
-        if self._depth >= _MAX_NESTING or not settle_states(node, self._ops, inner.run, inner.notes.append):
+
+        def resolve(body: Graph) -> bool:
+            has_sequences = any(other.op in SEQUENCE_OPS for other in body.walk())
+            return (has_sequences and resolve_sequences(body, self._ops)) | inner.run(body)
+
+        if self._depth >= _MAX_NESTING or not settle_states(node, self._ops, resolve, inner.notes.append):
             return None
         self._adopt(inner)
         return [node]

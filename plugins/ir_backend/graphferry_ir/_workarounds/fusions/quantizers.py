@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphferry.graph import Value
-from graphferry_ir._workarounds._neighbours import coming_from, ir_ops, is_elementwise
+from graphferry_ir._workarounds._neighbours import REMOVABLE, coming_from, ir_ops, is_elementwise
 from graphferry_ir._workarounds._workaround import Workaround
 from graphferry_ir._workarounds.fusions.reductions import REDUCTIONS
 
@@ -15,7 +15,8 @@ fused_quantizer = Workaround(
     "quantizer-fused-into-reduction", "A quantizer that is fused into a reduction is wrong for some axes."
 )
 
-_REDUCED = coming_from(ir_ops(" ".join(REDUCTIONS)), is_elementwise)
+_MOVES = REMOVABLE | ir_ops("DepthToSpace Gather")  # The device takes a quantizer up through these.
+_REDUCED = coming_from(ir_ops(" ".join(REDUCTIONS)), lambda node: node.op in _MOVES or is_elementwise(node))
 
 
 @fused_quantizer.separates("FakeQuantize")

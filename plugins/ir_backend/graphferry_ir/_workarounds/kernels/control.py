@@ -1,15 +1,16 @@
 """Where the runtime loses or overwrites what If and Loop hand on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphferry.graph import ElementType, Graph, Value
+from graphferry.errors import Unsupported
+from graphferry.graph import Dim, ElementType, Graph, Value
 from graphferry.opset import Builder, Lowerings, Target
 from graphferry_ir._lowerings.control import emit_loop, if_, loop_control, never_breaks
-from graphferry_ir._workarounds._workaround import Workaround
+from graphferry_ir._workarounds._workaround import Workaround, flag_from
 
 lowers = Lowerings()
 
@@ -25,6 +26,9 @@ unchanged_state = Workaround(
 )
 unread_state = Workaround(
     "loop-state-dropped", "A carried value that the body never reads is lost after no iterations."
+)
+fixed_state = Workaround(
+    "loop-state-keeps-first-shape", "A carried value cannot change its shape unless its last value is used."
 )
 stale_rows = Workaround(
     "idle-loop-repeats-rows", "After no iterations, a `Loop` gives the rows of its last run."
@@ -54,28 +58,54 @@ def keep_results(ir: Target, condition: Value, *captured: Value, **branches: Gra
 def guarded_loop(
     ir: Target, count: Value | None, condition: Value | None, *operands: Value, body: Graph
 ) -> list[Value]:
-    op, carried = ir.op, len(operands) - ir.node.captures
+    op, carried, outputs = ir.op, len(operands) - ir.node.captures, ir.node.outputs
     count, runs = loop_control(op, count, condition)
     body = body.copy()
     states = body.inputs[2 : 2 + carried]
-    is_unchanged = [state is _origin(last) for state, last in zip(states, body.outputs[1:], strict=False)]
-    needed = _needed(body, carried, [y.index for y in ir.node.outputs if y.is_used])
+    unchanged = {k for k, state in enumerate(states) if state is _origin(body.outputs[1 + k])}
+    changing = [k for k, state in enumerate(states) if state.fact.shape != operands[k].fact.shape]
+    _read_all_states(ir, body, carried)
     _copy_handed_on(ir, body, carried)
     if count and not never_breaks(body) and _is_too_much(count, body, carried) and reserved_rows.applies(ir):
         _break_at_count(op.within(body), count)
         operands = (*operands, count)
         count = None
     results = list(emit_loop(ir, count, runs, operands, body, carried))
-    for k, old in enumerate(ir.node.outputs):
-        if not old.is_used:
-            continue
-        if k < carried and is_unchanged[k] and unchanged_state.applies(ir):
+    sizes = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    used = [y.index for y in outputs if y.is_used]
+    for k in used:
+        if k in unchanged and unchanged_state.applies(ir):
             results[k] = operands[k]
-        elif k < carried and states[k] not in needed and not runs.ints() and unread_state.applies(ir):
-            results[k] = _either(op, runs, results[k], operands[k])
-        elif k >= carried and old.fact.shape and not runs.ints() and stale_rows.applies(ir):
-            results[k] = _either(op, runs, results[k], _no_rows(op, results[k], operands))
+        elif k >= carried and outputs[k].fact.shape and not runs.ints() and stale_rows.applies(ir):
+            results[k] = _either(op, runs, results[k], _no_rows(op, results[k], sizes))
+    if (lost := [results[k] for k in changing if not outputs[k].is_used]) and fixed_state.applies(ir):
+        flag = flag_from(op, *lost)
+        for k in used:
+            results[k] = op.Where(flag, results[k], results[k])
     return results
+
+
+@lowers("Loop")
+def without_dead_results(
+    ir: Target, count: Value | None, condition: Value | None, *operands: Value, body: Graph
+) -> list[Value | None]:
+    """Drop the rows and carried values that nothing depends on, so that the runtime finds none to drop."""
+    outputs, carried = ir.node.outputs, len(operands) - ir.node.captures
+    needed = _needed(body, carried, [y.index for y in outputs if y.is_used])
+    kept = [k for k, y in enumerate(outputs) if y.is_used or (k < carried and body.inputs[2 + k] in needed)]
+    if len(kept) in (0, len(outputs)):
+        raise Unsupported
+    body, states = body.copy(), [k for k in kept if k < carried]
+    body.set_outputs([body.outputs[0], *(body.outputs[1 + k] for k in kept)])
+    for node in reversed(body):
+        if not any(y.is_used for y in node.outputs):
+            body.remove(node)
+    body.inputs[2 : 2 + carried] = [body.inputs[2 + k] for k in states]
+    live = count, condition, *(operands[k] for k in states), *operands[carried:]
+    results = dict(
+        zip(kept, ir.op.many("Loop", len(kept), *live, body=body, captures=ir.node.captures), strict=True)
+    )
+    return [results.get(k) for k in range(len(outputs))]
 
 
 def _free_axes(x: Value) -> list[int]:
@@ -88,6 +118,15 @@ def _kept_alive(ir: Target, y: Value) -> Value:
         return y
     end = ir.Gather(ir.ShapeOf(y, output_type="i64", out=ElementType.INT64), axes, 0, batch_dims=0)
     return ir.Slice(y, [0], end, [1], axes, out=y.fact)
+
+
+def _read_all_states(ir: Target, body: Graph, carried: int) -> None:
+    """Make the next value of a state that nothing reads seem to depend on it."""
+    op, results = ir.op.within(body), list(body.outputs)
+    for k, state in enumerate(body.inputs[2 : 2 + carried], 1):
+        if not state.is_used and unread_state.applies(ir):
+            results[k] = op.Where(flag_from(op, state), results[k], results[k])
+    body.set_outputs(results)
 
 
 def _copy_handed_on(ir: Target, body: Graph, carried: int) -> None:
@@ -144,8 +183,7 @@ def _break_at_count(op: Builder, count: Value) -> None:
     body.set_outputs([op.And(body.outputs[0], is_short), *body.outputs[1:]])
 
 
-def _no_rows(op: Builder, rows: Value, operands: Sequence[Value]) -> Value:
-    known = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+def _no_rows(op: Builder, rows: Value, known: Mapping[Dim, tuple[Value, int]]) -> Value:
     dims = (d if isinstance(d, int) else op.dim(*known[d]) if d in known else 0 for d in rows.shape[1:])
     return op.Expand(op.constant(np.zeros((), rows.type.dtype)), op.dims(0, *dims))
 
