@@ -201,6 +201,17 @@ def test_state_becomes_a_pair_of_ports_and_returns(tmp_path):
     np.testing.assert_allclose(request.infer([X])[0], np.maximum(2 * X, 0))
 
 
+def test_a_state_that_does_not_start_as_zeros_keeps_its_first_value(tmp_path):
+    x = parameter("x", X)
+    total = ov.add(ov.read_value(ov.constant(X), "sum"), x)
+    model = openvino.Model([ov.result(ov.relu(total))], [ov.assign(total, "sum")], [x])
+    openvino.save_model(model, tmp_path / "sum.xml", False)
+    report = TOOLKIT.convert(tmp_path / "sum.xml", tmp_path / "sum.onnx")
+    assert "must start as the output 'sum.initial'" in report.warnings[0]
+    (first,) = session_of(onnx.load(report.files[0])).run(["sum.initial"], {"x": X, "sum": X * 0})
+    np.testing.assert_array_equal(first, X)
+
+
 def test_strings_return(tmp_path):
     model = parse(
         """g (string[2] x) => (string[2] y, string[2] z) <string[2] w = {"é", ""}> {

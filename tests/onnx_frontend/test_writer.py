@@ -137,11 +137,8 @@ def test_fused_and_unknown_ops_pass_through(convert):
 
 
 def test_names_and_notes_survive(convert):
-    source = parse(
-        "g (float[n,4] x) => (float[rows,2] y) { [first] p = MatMul(x, w) y = Compress <axis = 0> (p, c) }",
-        w=noise(4, 2),
-        c=[True],
-    )
+    text = "[first] p = MatMul(x, w) y = Compress <axis = 0> (p, c)"
+    source = parse(f"g (float[n,4] x, bool[n] c) => (float[rows,2] y) {{ {text} }}", w=noise(4, 2))
     source.producer_name, source.domain, source.model_version = "exporter", "com.acme", 7
 
     def noted(model):

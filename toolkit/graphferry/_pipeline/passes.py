@@ -31,7 +31,6 @@ _OPEN_RANKS = Option(
     "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
 )
 _STATEFUL = Option("stateful", "false", "true makes state of caches; or name pairs, as in INPUT=OUTPUT.")
-_FUSE = Option("fuse_attention", True, "Replace attention that is spelled out by one op.")
 
 
 def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
@@ -43,6 +42,9 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
     def if_wanted(step: Pass) -> list[Pass]:
         return [step] if step.name in backend.wants else []
 
+    fuse = Option(
+        "fuse_attention", "fuse-attention" in backend.wants, "Make one op of spelled-out attention."
+    )
     rank_options = [_OPEN_RANKS] if "fixed-ranks" in backend.wants else []
     return [
         Pass(ENTRIES["source"], "source", lambda model, _: separate_symbols(model.graph)),
@@ -53,7 +55,7 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         *[Pass("expose-states", "simplified", _expose_states)]
         * {"decoder", "states"}.isdisjoint(backend.wants),
         *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
-        *if_wanted(Pass("fuse-attention", "simplified", _fuse_attention, options=[_FUSE])),
+        Pass("fuse-attention", "simplified", _fuse_attention, options=[fuse]),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
         *of_plugins("simplified"),
         Pass("compress-integers", "simplified", _quantize, options=_COMPRESSION, when=_wants_integers),

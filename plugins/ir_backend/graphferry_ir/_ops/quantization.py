@@ -48,9 +48,7 @@ def _in_float32(op: Builder, x: Value) -> Value | None:
     node = _made_by((reshape and reshape.inputs[0]) or x, "DequantizeLinear")
     if node is None or not all(value and value.fact.value for value in node.inputs):
         return None
-    codes, scale, *zero = node.inputs
-    assert scale is not None
-    wide = op.DequantizeLinear(codes, op.decompress(scale, _T.FLOAT), *zero, **node.attributes)
+    wide = op.DequantizeLinear(*node.inputs, **node.attributes | {"output_dtype": _T.FLOAT})
     return op.Reshape(wide, reshape.inputs[1], **reshape.attributes) if reshape else wide
 
 
@@ -72,7 +70,9 @@ def _dequantized(op: Builder, x: Value, scale: Value) -> Value | None:
     codes = _before_cast(real)
     if codes.fact.type not in _CODES or real.fact.type not in (_T.FLOAT, _T.FLOAT16):
         return None
-    if not (codes.fact.value or _made_by(codes, "QuantizeLinear")) or not _before_cast(scale).fact.value:
+    if not scale.fact.value and _before_cast(scale).fact.type is _T.FLOAT16:
+        scale = _before_cast(scale)
+    if not (codes.fact.value or _made_by(codes, "QuantizeLinear")) or not scale.fact.value:
         return None
     zero = zero and _as_codes(op, zero, codes.type)
     if (
@@ -98,7 +98,8 @@ def _dequantized(op: Builder, x: Value, scale: Value) -> Value | None:
             return None
         zero = op.constant(Tensor.of(np.broadcast_to(single.numpy().reshape(()), shape)))
     parameters = [op.Reshape(value, shape) for value in (scale, zero) if value]
-    return op.DequantizeLinear(codes, *parameters, **attributes)
+    type = None if scale.type is real.type else real.type
+    return op.DequantizeLinear(codes, *parameters, output_dtype=type, **attributes)
 
 
 def _as_codes(op: Builder, zero: Value, type: ElementType) -> Value | None:

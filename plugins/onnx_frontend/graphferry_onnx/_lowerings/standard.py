@@ -18,7 +18,7 @@ from graphferry_onnx._write.schemas import port_at, schema_of, type_bit, version
 lowers = Lowerings()
 
 _T = ElementType
-_Results = Value | Sequence[Value | None]
+Results = Value | Sequence[Value | None]
 _WIDTH_MATTERS = ("BitCast", "Cast", "Quantize", "Dequantize", "DynamicQuantize", "QLinear", "Pack", "Unpack")
 _SIGN_IS_NOTHING = frozenset(
     "Add BitwiseAnd BitwiseOr BitwiseXor CumSum Equal Mul Pad Sub Trilu Where".split()
@@ -55,7 +55,7 @@ def _best_form(onnx: Target) -> Form:
 
 
 @lowers("*", "ai.onnx.ml.*", "ai.onnx.preview.*", "ai.onnx.preview.training.*")
-def standard(onnx: Target, *_: Value | None, **attributes: Any) -> _Results:
+def standard(onnx: Target, *_: Value | None, **attributes: Any) -> Results:
     """Keep a valid node. Where onnxruntime has no kernel for it, prefer a form for which it has."""
     node = onnx.node
     if not versions_of(node.op):
@@ -123,14 +123,14 @@ def _holds(wide: ElementType, type: ElementType) -> bool:
 
 
 @lowers("com.microsoft.*")
-def fused(onnx: Target, *_: Value | None, **attributes: Any) -> _Results:
+def fused(onnx: Target, *_: Value | None, **attributes: Any) -> Results:
     """Keep one of onnxruntime's own ops."""
     if onnx.node.op_type == "SimplifiedLayerNormalization":  # It knows that one only in the standard domain.
         raise Unsupported
     return _keep(onnx)
 
 
-def _or_else(onnx: Target) -> _Results | None:
+def _or_else(onnx: Target) -> Results | None:
     """What `standard` makes of the node, or None if the opset that was asked for cannot spell it."""
     try:
         return standard(onnx)
@@ -139,19 +139,19 @@ def _or_else(onnx: Target) -> _Results | None:
 
 
 @lowers("CastLike")
-def cast_like(onnx: Target, x: Value, like: Value, **attributes: Any) -> _Results:
+def cast_like(onnx: Target, x: Value, like: Value, **attributes: Any) -> Results:
     """A Cast does not keep the second operand alive."""
     return onnx.decomposed() if like.fact.type else standard(onnx)
 
 
 @lowers("GreaterOrEqual", "LessOrEqual")
-def or_equal(onnx: Target, a: Value, b: Value) -> _Results:
+def or_equal(onnx: Target, a: Value, b: Value) -> Results:
     op = onnx.op
     return _or_else(onnx) or op.Or(op.call(onnx.node.op.removesuffix("OrEqual"), a, b), op.Equal(a, b))
 
 
 @lowers("Max", "Min")
-def extreme(onnx: Target, first: Value, *rest: Value) -> _Results:
+def extreme(onnx: Target, first: Value, *rest: Value) -> Results:
     """Before opset 12 these take no integers."""
     if not first.fact.type or first.type.is_float or not 0 < onnx.options["opset"] < 12:
         return standard(onnx)
@@ -162,12 +162,12 @@ def extreme(onnx: Target, first: Value, *rest: Value) -> _Results:
 
 
 @lowers("Shape")
-def shape(onnx: Target, x: Value, *, start: int, end: int | None) -> _Results:
+def shape(onnx: Target, x: Value, *, start: int, end: int | None) -> Results:
     return _or_else(onnx) or onnx.op.Slice(onnx.op.Shape(x), [start], [2**31 - 1 if end is None else end])
 
 
 @lowers("Softmax", "LogSoftmax", "Hardmax")
-def softmax(onnx: Target, x: Value, *, axis: int) -> _Results:
+def softmax(onnx: Target, x: Value, *, axis: int) -> Results:
     """Before opset 13 only the last axis can be taken alone."""
     if kept := _or_else(onnx):
         return kept
@@ -181,7 +181,7 @@ def softmax(onnx: Target, x: Value, *, axis: int) -> _Results:
 @lowers("Split")
 def split(
     onnx: Target, x: Value, sizes: Value | None = None, *, axis: int, num_outputs: int | None
-) -> _Results:
+) -> Results:
     """Before opset 18, parts that may be uneven need their sizes."""
     op, count = onnx.op, len(onnx.node.outputs)
     if kept := _or_else(onnx):
@@ -196,7 +196,7 @@ def split(
 
 
 @lowers("Resize")
-def resize(onnx: Target, x: Value, *rest: Value | None, **attributes: Any) -> _Results:
+def resize(onnx: Target, x: Value, *rest: Value | None, **attributes: Any) -> Results:
     """Opsets 11 and 12 need empty tensors in the place of an omitted region and of omitted scales."""
     roi, scales, sizes = (*rest, None, None, None)[:3]
     if onnx.options["opset"] not in (11, 12) or (roi and scales):

@@ -311,6 +311,16 @@ class _HeldModel(_Model):
         yield from super().__iter__()
         yield from map(TensorDecoder, map(self._decoder.tensor, self._weights))
 
+    def _origin(self) -> Callable[[], bytes]:
+        """Protobuf merges a second graph into the first, so the weights' notes can follow in one."""
+        noted = [
+            type(tensor)(name=tensor.name, doc_string=tensor.doc_string, metadata_props=tensor.metadata_props)
+            for tensor in self._weights
+            if tensor.doc_string or tensor.metadata_props
+        ]
+        notes, skeleton = b"".join(block_record(5, t.SerializeToString()) for t in noted), self._skeleton
+        return lambda: skeleton() + block_record(7, notes)
+
 
 def _fields(message: Any, without: str) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name != without}

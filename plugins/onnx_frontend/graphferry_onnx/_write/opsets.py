@@ -82,6 +82,12 @@ def _nearest(nodes: Sequence[Node], wanted: int, allowed: range) -> tuple[int, d
     raise Unsupported(f"no one opset holds all of its nodes; {problem}")
 
 
+def lacks_kernel(node: Node, form: Form, asked: int) -> bool:
+    """Whether onnxruntime cannot run a node as it is written, but could in another opset."""
+    allowed = allowed_opsets(node.op_type.rpartition(".")[0], asked)
+    return not form.runs and any(_runs(node, other) for other in allowed)
+
+
 def _runs(node: Node, opset: int) -> bool:
     try:
         return form_at(node, node.op_type, opset).runs

@@ -7,7 +7,7 @@ from graphferry.formats import UniqueNames, block_header, block_record, number_r
 from graphferry.graph import ElementType, Graph, Model, Node, Tensor, Value, constant_node
 from graphferry.plugin import Export
 from graphferry_onnx._write.forms import Form, is_kept
-from graphferry_onnx._write.opsets import choose_opsets
+from graphferry_onnx._write.opsets import choose_opsets, lacks_kernel
 from graphferry_onnx._write.origin import Origin
 from graphferry_onnx._write.ports import Interface, inner_port
 from graphferry_onnx._write.records import attribute_message, entries, string_record, tensor_data, tensor_head
@@ -28,6 +28,8 @@ def write(model: Model, export: Export) -> None:
         export.warn(f"onnxruntime 1.32 loads no opset above {NEWEST}")
     elif not asked and origin.opsets.get("", opsets[""]) != opsets[""]:
         export.note(f"the opset is {opsets['']}, not the source's {origin.opsets['']}, to suit its ops")
+    if stranded := {form.op for node, form in forms.items() if lacks_kernel(node, form, asked)}:
+        export.warn(f"in opset {opsets['']} onnxruntime has no CPU kernel for {', '.join(sorted(stranded))}")
     encoder = _Encoder(forms, origin, export)
     body, weights = encoder.main(graph), encoder.weights
     head = number_record(1, _ir_version(opsets[""], origin)) + origin.model

@@ -47,10 +47,16 @@ def make_decoder(model: Model, context: PassContext) -> bool:
 
 
 def expose_states(model: Model, context: PassContext) -> bool:
-    """For a format with no state: leave the ports, and drop the outputs that give their first values."""
-    graph, initial = model.graph, {state.initial for state in model.states}
-    kept = [k for k, name in enumerate(graph.output_names) if not name or name not in initial]
-    graph.set_outputs([graph.outputs[k] for k in kept], [graph.output_names[k] for k in kept])
+    """For a format with no state: leave the ports. A first value stays an output unless it is zeros."""
+    graph, initial = model.graph, {state.initial: state.input for state in model.states if state.initial}
+    kept = []
+    for value, name in zip(graph.outputs, graph.output_names, strict=True):
+        if name in initial:
+            if value.fact.uniform == 0 or 0 in (value.fact.shape or ()):
+                continue
+            context.warn(f"the state {initial[name]!r} must start as the output {name!r}, not as zeros")
+        kept.append((value, name))
+    graph.set_outputs([value for value, _ in kept], [name for _, name in kept])
     input, output, _ = model.states[0]
     context.note(f"The format has no state, so feed outputs back to inputs, such as {output!r} to {input!r}")
     return True
