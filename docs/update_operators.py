@@ -58,8 +58,7 @@ def support_tables() -> str:
 def workaround_table() -> str:
     lines = ["", "| name | the fault | seen on |", "| --- | --- | --- |"]
     for name, entry in workarounds().items():
-        where = [entry.only_on, entry.fixed_in and f"releases before {entry.fixed_in}"]
-        lines.append(f"| `{name}` | {entry.fault} | {'; '.join(filter(None, where))} |")
+        lines.append(f"| `{name}` | {entry.fault} | {entry.only_on} |")
     return "\n".join(lines) + "\n"
 
 

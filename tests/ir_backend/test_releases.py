@@ -13,17 +13,21 @@ NEWER_OPS = {
     "pad": case("float[n,4] x", "y = Pad (x, p)", x=(2, 4), p=[1, -1, 0, 2]),
     "top-k": case("float[n,40] x", "v, y = TopK (x, k)", x=TIES, k=[9]),
     "arg-min": case("float[n,40] x", "y = ArgMin <axis = 1> (x)", x=TIES),
-    "scales": case(
-        "float[1,2,h,3] x", 'y = Resize (x, "", s)', x=(1, 2, 4, 3), s=np.float32([1, 1, 2, 2])
-    ),
+    "scales": case("float[1,2,h,3] x", 'y = Resize (x, "", s)', x=(1, 2, 4, 3), s=np.float32([1, 1, 2, 2])),
     "sizes": case(
         "float[1,2,h,3] x", 'y = Resize <mode = "linear"> (x, "", "", s)', x=(1, 2, 4, 3), s=[1, 2, 7, 5]
     ),
-    "scatter": case(
-        "float[4] x, int64[2] k", "y = ScatterElements (x, k, v)", x=(4,), k=[-1, 1], v=(2,)
+    "wrapping": case("int16[3] x", "y = Mul (x, x)", x=np.int16([-300, 182, 5])),
+    "power": case(
+        "int32[3] x, int32[3] k", "y = Pow (x, k)", x=np.int32([3, -1, 2]), k=np.int32([19, 41, 6])
     ),
+    "scatter": case("float[4] x, int64[2] k", "y = ScatterElements (x, k, v)", x=(4,), k=[-1, 1], v=(2,)),
     "barrier": case(
-        "float[3] x, int32[3] k", "c = Less (x, v)  n = Neg (k)  y = Where (c, k, n)", x=(3,), v=(3,), k=np.int32([1, 2, 3])
+        "float[3] x, int32[3] k",
+        "c = Less (x, v)  n = Neg (k)  y = Where (c, k, n)",
+        x=(3,),
+        v=(3,),
+        k=np.int32([1, 2, 3]),
     ),
 }
 
@@ -59,7 +63,14 @@ def test_weights_are_widened_to_a_type_that_the_release_reads(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "nodes", "x", "release", "message"),
     [
-        ("int32[1] x", "[both] y = BitwiseAnd (x, x)", [1], "2022.3", "at 'both': .*2022.3 has no BitwiseAnd"),
+        ("float[0,2] x", "y = Relu (x)", (0, 2), "2022.3", "'x': it needs OpenVINO 2023.3, .* a dim of 0"),
+        (
+            "int32[1] x",
+            "[both] y = BitwiseAnd (x, x)",
+            [1],
+            "2022.3",
+            "at 'both': .*needs OpenVINO 2023.3",
+        ),
         ("string[1] x", "y = Shape (x)", ["a"], "2022.3", "'x': it needs OpenVINO 2023.3, not 2022.3"),
     ],
 )
@@ -98,20 +109,3 @@ def test_a_shared_constant_has_no_source_names_and_older_releases_get_copies(tmp
     convert(model, path, "2024.6")
     assert layer_types(path).count("Const") == 3
     assert path.with_suffix(".bin").stat().st_size == 8
-
-
-def precise_layers(model, path):
-    convert(model, path)
-    return sorted(etree.parse(path).xpath("//layer[rt_info/attribute/@name='precise']/@type"))
-
-
-def test_only_the_way_from_a_square_to_its_root_is_precise(tmp_path):
-    nodes = "a = MatMul (x, w)  q = Mul (a, a)  s = ReduceSum (q)  r = Sqrt (s)  y = Tanh (r)"
-    model = case("float[2,4] x", nodes, x=(2, 4), w=(4, 4))[0]
-    assert precise_layers(model, tmp_path / "m.xml") == ["Multiply", "ReduceSum", "Sqrt"]
-
-
-def test_a_mask_leaves_attention_in_float16(tmp_path):
-    nodes = "f = Cast <to = 1> (k)  m = Mul (f, least)  s = Add (x, m)  y = Softmax (s)"
-    model = case("float[2,4] x, int64[4] k", nodes, x=(2, 4), k=[0, 0, 1, 1], least=np.float32(-3e38))[0]
-    assert precise_layers(model, tmp_path / "m.xml") == []

@@ -29,4 +29,10 @@ CASES = {
     "transpose-empties-axis": lambda: case(
         "float[n,m,1] x", "y = Transpose <perm = [2, 0, 1]> (x)", x=(0, 5, 1)
     ),
+    "arithmetic-fused-into-attention-op": lambda: case(
+        "float[1,2,8,8] x",
+        "k = Transpose <perm = [0, 1, 3, 2]> (x)  s = MatMul (x, k)  p = Softmax (s)"
+        "  a = MatMul (p, x)  y = Mish (a)",
+        x=(1, 2, 8, 8),
+    ),
 }

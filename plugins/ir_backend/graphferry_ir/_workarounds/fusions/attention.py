@@ -11,6 +11,9 @@ taken_readers = Workaround(
     "Elementwise ops after attention are compiled into it, and then crash or do not load.",
     needs="SoftMax",
 )
+taken_by_op = Workaround(
+    "arithmetic-fused-into-attention-op", "The same befalls those after `ScaledDotProductAttention`."
+)
 spread_scores = Workaround(
     "attention-scores-broadcast", "Attention does not load if a factor or a mask gives its scores more axes."
 )
@@ -24,10 +27,19 @@ _STAYING_APART = frozenset("Concat MatMul Reshape ShapeOf Squeeze Transpose Unsq
 
 @taken_readers.separates("MatMul")
 def attention_before_arithmetic(y: Value, weights: Value, values: Value) -> Iterator[Value]:
-    if _WEIGHTED.match(weights):
-        readers = {node.op_type for _, node in downstream(y, lambda _, node: node.op_type in _PASSING)}
-        if readers.difference(_PASSING, _STAYING_APART):
-            yield y
+    if _WEIGHTED.match(weights) and _meets_arithmetic(y):
+        yield y
+
+
+@taken_by_op.separates("ScaledDotProductAttention")
+def attention_op_before_arithmetic(y: Value, *operands: Value) -> Iterator[Value]:
+    if _meets_arithmetic(y):
+        yield y
+
+
+def _meets_arithmetic(y: Value) -> bool:
+    readers = {node.op_type for _, node in downstream(y, lambda _, node: node.op_type in _PASSING)}
+    return bool(readers.difference(_PASSING, _STAYING_APART))
 
 
 @spread_scores.separates("SoftMax")
