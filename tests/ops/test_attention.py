@@ -63,7 +63,11 @@ def test_external_cache(attributes):
     check_free("Attention", [*qkv(), None, None, None, np.array([2, 5])], **attributes)
 
 
-@pytest.mark.parametrize("mode", range(4))
+def test_raw_scores_come_before_the_softcap():
+    check_op("Attention", *qkv(), outputs=4, softcap=1.5, opset=23)
+
+
+@pytest.mark.parametrize("mode", [1, 2, 3])
 def test_scores_with_softcap(mode):
     operands = [*qkv(), with_hidden_row(noise(3, 5) > -1)]
     check_free("Attention", operands, 4, softcap=1.5, scale=0.7, qk_matmul_output_mode=mode)

@@ -130,7 +130,7 @@ def attention(
         biased = op.Add(capped, bias) if bias else capped
         weights = op.Softmax(op.cast(biased, ElementType(softmax_precision or q.type)))
         weights = zero_if_all_hidden(op.cast(weights, q.type))
-        y, stage = op.MatMul(weights, v), [capped, capped, biased, weights][qk_matmul_output_mode]
+        y, stage = op.MatMul(weights, v), [scores, capped, biased, weights][qk_matmul_output_mode]
     return [merge_heads(op, y) if merged else y, *present, stage]
 
 
