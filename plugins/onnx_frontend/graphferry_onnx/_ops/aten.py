@@ -129,6 +129,45 @@ def avg_pool2d(
     return op.AveragePool(x, kernel_shape=kernel, strides=strides, pads=pads * 2, **flags)
 
 
+def adaptive_max_pool2d(op: Builder, x: Value, output_size: Any) -> Value:
+    """Gather each window, with its last element repeated up to the length of the longest."""
+    for axis, count in zip((-2, -1), np.broadcast_to(_plain(output_size), 2).tolist(), strict=True):
+        size, bins = op.dim(x, axis), np.arange(count)[:, None]
+        firsts, lasts = op.Div(op.Mul(bins, size), count), op.Div(op.Sub(op.Mul(bins + 1, size), 1), count)
+        places = op.Min(op.Add(firsts, op.Range(0, op.Add(op.Div(size, count), 2), 1)), lasts)
+        x = op.ReduceMax(op.Gather(x, places, axis=axis), [axis], keepdims=0)
+    return x
+
+
+def scaled_dot_product_attention(
+    op: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    attn_mask: Value | None = None,
+    dropout_p: Any = 0,
+    is_causal: Any = 0,
+    scale: Any = None,
+    enable_gqa: Any = 0,  # The shapes show it.
+) -> Value:
+    if _plain(dropout_p) or q.rank != 4:
+        raise Unsupported("it must have no dropout, and operands of rank 4")
+    return op.Attention(q, k, v, attn_mask, is_causal=int(_plain(is_causal)), scale=_plain(scale))
+
+
+def flip(op: Builder, x: Value, dims: Any) -> Value:
+    axes = np.ravel(_plain(dims)).tolist()
+    return op.Slice(x, [-1] * len(axes), [-(2**63)] * len(axes), axes, [-1] * len(axes))
+
+
+def _running(op_type: str, op: Builder, x: Value, dim: Any) -> Value:
+    return op.call(op_type, op.cast(x, x.type if x.type.is_float else _INT64), op.constant(_plain(dim)))
+
+
+def _running_extreme(op_type: str, op: Builder, x: Value, dim: Any) -> Sequence[Value]:
+    return op.many(op_type, 2, x, dim=_plain(dim))
+
+
 def argmax(op: Builder, x: Value, dim: Any = None, keepdim: Any = 0) -> Value:
     if dim is not None:
         return op.ArgMax(x, axis=_plain(dim), keepdims=int(_plain(keepdim)))
@@ -182,31 +221,23 @@ def _unary(op_type: str, op: Builder, x: Value) -> Value:
 _UNARY = {
     "acosh": "Acosh", "asinh": "Asinh", "atanh": "Atanh", "cosh": "Cosh", "expm1": "Expm1", "gelu": "Gelu",
     "hardswish": "HardSwish", "inverse": "com.microsoft.Inverse", "linalg_inv": "com.microsoft.Inverse",
-    "log1p": "Log1p", "mish": "Mish", "numpy_T": "Transpose", "silu": "Swish", "sinh": "Sinh",
+    "log1p": "Log1p", "mish": "Mish", "numpy_T": "Transpose", "round": "Round", "silu": "Swish",
+    "sinh": "Sinh",
 }  # fmt: skip
+_NAMESAKES: list[Callable[..., _Result]] = [
+    adaptive_max_pool2d, argmax, avg_pool2d, diagonal, embedding_bag, flip, grid_sampler, group_norm, index,
+    layer_norm, roll, scaled_dot_product_attention,
+]  # fmt: skip
 _OPERATORS: dict[str, Callable[..., _Result]] = {
-    **{
-        f.__name__: f
-        for f in (
-            argmax,
-            avg_pool2d,
-            diagonal,
-            embedding_bag,
-            grid_sampler,
-            group_norm,
-            index,
-            layer_norm,
-            roll,
-        )
-    },
+    **{function.__name__: function for function in _NAMESAKES},
     **{name: functools.partial(_unary, op_type) for name, op_type in _UNARY.items()},
     **{f"adaptive_avg_pool{axes}d": functools.partial(_adaptive_avg_pool, axes) for axes in (1, 2, 3)},
     "affine_grid_generator": lambda op, theta, size, align_corners: op.AffineGrid(
         theta, size, align_corners=int(_plain(align_corners))
     ),
-    "cumsum": lambda op, x, dim: op.CumSum(
-        op.cast(x, x.type if x.type.is_float else _INT64), op.constant(_plain(dim))
-    ),
+    **{name: functools.partial(_running_extreme, f"mmcv.{name}") for name in ("cummax", "cummin")},
+    "cumprod": functools.partial(_running, "CumProd"),
+    "cumsum": functools.partial(_running, "CumSum"),
     "embedding": lambda op, weight, indices, *training: op.Gather(weight, indices),
     "index_select": lambda op, x, dim, index: op.Gather(x, op.Reshape(index, [-1]), axis=_plain(dim)),
     "tril": lambda op, x, diagonal=0: op.Trilu(x, diagonal, upper=0),
