@@ -67,6 +67,20 @@ def test_a_branch_that_the_declaration_rules_out_gives_nan_when_it_is_taken(tmp_
     assert np.isnan(run_converted(model, {"x": noise(2, 3), "c": False})[0]).all()
 
 
+def test_a_squeeze_that_the_declaration_settles_gives_nan_on_a_longer_axis(tmp_path):
+    model = parse(
+        """g (float[n,m,k] x) => (float[n,k] y) { s = Shape<start=1, end=2>(x)  c = Equal(s, one)  y = If(c) <
+            then_branch = t () => (p) { p = Squeeze(x, one) }, else_branch = e () => (q) { q = Identity(x) }>
+        }""",
+        one=[1],
+    )
+    check(model, {"x": noise(2, 1, 4)})
+    assert "--dim" in TOOLKIT.convert(model, tmp_path / "m.xml").warnings[0]
+    (y,) = run_converted(model, {"x": noise(2, 3, 4)})
+    assert y.size
+    assert np.isnan(y).all()
+
+
 SECOND_ROUND = """late = Greater(i, zero)
     t = If(late) <then_branch = a () => (p) {{ {} }}, else_branch = b () => (q) {{ {} }}>"""
 
@@ -97,13 +111,13 @@ def test_a_carried_value_that_starts_as_a_placeholder(first, step):
     check(model, {"x": x, "count": 3}, expected=[expected])
 
 
-@pytest.mark.parametrize("step", ["Add(g, x)", "MatMul(g, square)"])
+@pytest.mark.parametrize("step", ["Add(g, x)", "MatMul(g, square)", "Concat<axis=0>(g, x)"])
 def test_an_optional_that_a_loop_carries(step):
     model = parse(
         f"""g (float[2,3] x, int64 count) => (y) {{
-            none = Optional<type = float[2,3]>()
-            last = Loop(count, "", none) <body = b (int64 i, bool c, optional(float[2,3]) s)
-                                            => (bool d, optional(float[2,3]) t) {{
+            none = Optional<type = float[?,3]>()
+            last = Loop(count, "", none) <body = b (int64 i, bool c, optional(float[?,3]) s)
+                                            => (bool d, optional(float[?,3]) t) {{
                 d = Identity(c)  h = OptionalHasElement(s)
                 v = If(h) <then_branch = a () => (p) {{ g = OptionalGetElement(s) p = {step} }},
                            else_branch = e () => (q) {{ q = Identity(x) }}>
@@ -112,6 +126,23 @@ def test_an_optional_that_a_loop_carries(step):
             y = OptionalGetElement(last)
         }}""",
         square=noise(3, 3),
+    )
+    check(model, {"x": noise(2, 3), "count": 3})
+
+
+def test_an_optional_sequence_that_a_loop_carries():
+    model = parse(
+        """g (float[2,3] x, int64 count) => (y) {
+            none = Optional<type = seq(float[2,3])>()
+            last = Loop(count, "", none) <body = b (int64 i, bool c, optional(seq(float[2,3])) s)
+                                            => (bool d, optional(seq(float[2,3])) t) {
+                d = Identity(c)  h = OptionalHasElement(s)
+                v = If(h) <then_branch = a () => (p) { g = OptionalGetElement(s) p = SequenceInsert(g, x) },
+                           else_branch = e () => (q) { n = Neg(x) q = SequenceConstruct(n) }>
+                t = Optional(v)
+            }>
+            items = OptionalGetElement(last)  y = ConcatFromSequence<axis=0>(items)
+        }"""
     )
     check(model, {"x": noise(2, 3), "count": 3})
 

@@ -35,6 +35,13 @@ def growing_state():
     return case("float[3] x", f"last, y = {op} (n, yes, x, x)", x=(3,), n=3, yes=True)
 
 
+def placeholder():
+    branches = "then_branch = a () => (p) { p = Concat <axis = 0> (s, x) }, "
+    branches += "else_branch = b () => (q) { q = Neg (x) }"
+    op = loop("float[] s", "next", f"late = Greater (i, zero)  next = If <{branches}> (late)")
+    return case("float[2,3] x", f"y = {op} (n, yes, first)", x=(2, 3), first=(1, 1), n=3, zero=0, yes=True)
+
+
 def early_break():
     nodes = "next = Add (s, s)  more = Less (i, two)  row = Neg (s)"
     step = f"body = step (int64 i, bool on, float[65536] s) => (more, next, row) {{ {nodes} }}"
@@ -77,6 +84,7 @@ CASES = {
         x=(2,),
         w=(4, 8, 64),
     ),
+    "idle-branch-checked": placeholder,
     "idle-loop-repeats-rows": lambda: case(
         "float[m] x, int64 n",
         f"last, y = {loop('float[m] s', 'next, row', 'next = Exp (s)  row = Neg (s)')} (n, yes, x)",

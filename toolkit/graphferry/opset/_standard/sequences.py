@@ -54,7 +54,9 @@ def sequence_length_facts(sequence: Value) -> Fact:
 
 @rules.decomposes(*sorted(UNPACKED))
 def still_in_use(op: Builder, *operands: Value | None, dtype: int | None = None) -> NoReturn:
-    raise Unsupported(f"its result cannot be replaced by tensors: {ONLY_INSIDE}")
+    names = [repr(x.name) for x in operands if x and x.names and op.node.op == "SequenceConstruct"]
+    advice = f"; ask for {', '.join(names)} instead (--output)" if names else ""
+    raise Unsupported(f"its result cannot be replaced by tensors: {ONLY_INSIDE}{advice}")
 
 
 def _known_place(position: Value, length: int, last: int) -> int | None:

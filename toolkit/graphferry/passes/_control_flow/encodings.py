@@ -126,7 +126,7 @@ def form_in_loop(initial: Value, result: Value) -> TensorEncoding:
     for source in _sources(result):
         if source.fact.kind == "sequence":
             form = form._replace(kind="sequence")
-        if is_unpacked(source) or source.fact.shape is not None:
+        if (source.fact.kind == "sequence" and is_unpacked(source)) or source.fact.shape is not None:
             ranks = form_of(source).ranks - {None}
             if ranks:
                 sizes = tuple(dim if isinstance(dim, int) else 1 for dim in source.fact.shape or ())

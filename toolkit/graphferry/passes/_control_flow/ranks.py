@@ -270,7 +270,9 @@ class RankResolver:
             self.notes.append(f"{node}: a free axis is kept even if it has size 1, as {reason}")
         else:
             risk = "a run that needs it has no valid result, and gives NaN for floats"
-            self.warnings.append(f"{node}: its {dead.name} was left out, as {reason}; {risk}")
+            advice = "; --dim or --input can fix the size of the squeezed axis" * only_squeezes(node)
+            self.warnings.append(f"{node}: its {dead.name} was left out, as {reason}; {risk}{advice}")
+            _replace_squeezes(node, self._ops)
             _spoil_if_taken(node, dead.name, self._ops)
         op = Builder._replacing(node, self._ops)
         node.set_inputs([op.constant(np.array(dead.name != "then_branch")), *node.inputs[1:]])
@@ -283,6 +285,15 @@ class RankResolver:
         assert x is not None
         ones = [k for k, dim in enumerate(x.shape) if dim == 1]
         return op.commit([_squeezing(op, x, _free_axes(node), ones)])
+
+
+def _replace_squeezes(node: Node, ops: OpSet) -> None:
+    """Turn the Squeezes in an If into Reshapes, since to squeeze a longer axis can crash a runtime."""
+    for squeeze in [inner for branch in node.subgraphs for inner in branch if inner.op == "Squeeze"]:
+        x, axes = (*squeeze.inputs, None)[:2]
+        if x and not is_open(x) and axes and (listed := axes.ints()):
+            op, kept = Builder._replacing(squeeze, ops), np.delete(np.arange(x.rank), listed)
+            op.commit([op.Reshape(x, op.Gather(op.Shape(x), kept), allowzero=1)])
 
 
 def _spoil_if_taken(node: Node, name: str, ops: OpSet) -> None:

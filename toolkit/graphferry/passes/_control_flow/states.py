@@ -16,6 +16,7 @@ from graphferry.passes._control_flow.demands import MAX_RANK, expect, is_open
 from graphferry.passes._control_flow.edits import name_after
 
 _Ranks = dict[int, int]
+_RANK_BLIND = frozenset("Expand Identity If Loop Reshape Size Where".split())
 
 
 def open_states(node: Node) -> dict[int, Value]:
@@ -65,12 +66,6 @@ def settle_states(
             inputs[2 + k] = (
                 op.Unsqueeze(first, range(extra)) if extra > 0 else op.Reshape(first, [1] * ranks[k])
             )
-            if any(reader.op == "If" for reader in body.inputs[2 + k].consumers):
-                # A runtime checks even the branch that is not taken against the sizes of the first value.
-                sizes = [dim if isinstance(dim, int) else 1 for dim in body.outputs[1 + k].shape]
-                inputs[2 + k] = (
-                    op.Expand(inputs[2 + k], sizes) if size_of(first.shape) == 1 else inputs[2 + k]
-                )
             note(f"{node}: its carried value {k} was given rank {ranks[k]} from the start, not {first.rank}")
     name_after(node, op)
     node.set_inputs(inputs)
@@ -100,14 +95,6 @@ def _reads_alike(before: Graph | None, after: Graph, ops: OpSet) -> bool:
     for old, new in zip(before or (), after, strict=False):
         if any(a and b and _rank(a) != _rank(b) for a, b in zip(old.inputs, new.inputs, strict=True)):
             broadcasts = any(rule.elementwise for rule in ops.own("evaluation", old.op))
-            if not broadcasts and old.op not in (
-                "Expand",
-                "Identity",
-                "If",
-                "Loop",
-                "Reshape",
-                "Size",
-                "Where",
-            ):
+            if not broadcasts and old.op not in _RANK_BLIND:
                 return False
     return True

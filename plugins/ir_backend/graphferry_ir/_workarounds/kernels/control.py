@@ -30,6 +30,10 @@ unread_state = Workaround(
 fixed_state = Workaround(
     "loop-state-keeps-first-shape", "A carried value cannot change its shape unless its last value is used."
 )
+checked_placeholder = Workaround(
+    "idle-branch-checked",
+    "An `If` in a `Loop` does not load unless both branches fit the first carried values.",
+)
 stale_rows = Workaround(
     "idle-loop-repeats-rows", "After no iterations, a `Loop` gives the rows of its last run."
 )
@@ -70,7 +74,7 @@ def guarded_loop(
         _break_at_count(op.within(body), count)
         operands = (*operands, count)
         count = None
-    results = list(emit_loop(ir, count, runs, operands, body, carried))
+    results = list(emit_loop(ir, count, runs, _with_open_sizes(ir, operands, body, changing), body, carried))
     sizes = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
     used = [y.index for y in outputs if y.is_used]
     for k in used:
@@ -118,6 +122,25 @@ def _kept_alive(ir: Target, y: Value) -> Value:
         return y
     end = ir.Gather(ir.ShapeOf(y, output_type="i64", out=ElementType.INT64), axes, 0, batch_dims=0)
     return ir.Slice(y, [0], end, [1], axes, out=y.fact)
+
+
+def _with_open_sizes(ir: Target, operands: Sequence[Value], body: Graph, changing: list[int]) -> list[Value]:
+    """Hide the first sizes of the changing states that an If reads. Those of an empty one cannot be."""
+    op, firsts = ir.op, list(operands)
+    given = next((value for value in op.graph.inputs if value.fact.type and value.type.bits >= 8), None)
+    for k in changing:
+        state, sizes = body.inputs[2 + k], firsts[k].fact.shape or [0]
+        can_hide = 0 not in sizes and state.fact.shape and state.type.bits
+        if (
+            given
+            and can_hide
+            and any(r.op == "If" for r in state.consumers)
+            and checked_placeholder.applies(ir)
+        ):
+            shape = op.Shape(firsts[k])
+            unforeseen = op.Where(flag_from(op, given), shape, shape)
+            firsts[k] = ir.Reshape(firsts[k], unforeseen, special_zero=False, out=state.fact)
+    return firsts
 
 
 def _read_all_states(ir: Target, body: Graph, carried: int) -> None:
