@@ -172,6 +172,7 @@ CASES = [
         case("Convolution", 1, IMAGE, noise(3, 4, 2, 2), auto_pad=mode, **CONV)
         for mode in ("explicit", "same_lower", "valid")
     ),
+    case("Convolution", 1, np.int32(IMAGE * 9), np.int32(noise(3, 4, 2, 2) * 9), **CONV),
     case("GroupConvolution", 1, IMAGE, noise(2, 3, 2, 2, 2), auto_pad="same_upper", **CONV),
     case("GroupConvolutionBackpropData", 1, IMAGE, noise(2, 2, 3, 2, 2), output_padding=[1, 0], **CONV),
     case("ConvolutionBackpropData", 1, IMAGE, noise(4, 3, 3, 3), auto_pad="same_upper", **CONV),

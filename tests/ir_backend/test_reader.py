@@ -222,3 +222,10 @@ def test_strings_return(tmp_path):
         ["a", "b"],
         ["é", ""],
     ]
+
+
+def test_labels_that_are_strings_return(tmp_path):
+    labels = '<string[3] w = {"é", "", "horse"}>'
+    model = parse(f"g (int64[n] x) => (string[n] y) {labels} {{ y = Gather(w, x) }}")
+    session = session_of(to_onnx(TOOLKIT.convert(model, tmp_path / "m.xml").files[0]))
+    assert session.run(None, {"x": np.array([2, 0, 1])})[0].tolist() == ["horse", "é", ""]

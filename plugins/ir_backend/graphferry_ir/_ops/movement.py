@@ -207,12 +207,3 @@ def eye(
     wanted = op.Unsqueeze(op.Add(op.Range(0, rows, 1), diagonal), [1])
     ones = converted(op, op.Equal(wanted, op.Range(0, columns, 1)), output_type)
     return op.Expand(ones, op.dims(batch, 1, 1)) if batch else ones
-
-
-@rules.reads("StringTensorPack")
-def pack_strings(op: Builder, begins: Value, ends: Value, symbols: Value) -> Value:
-    """Only the copy of a tensor that the writer makes this way."""
-    source = begins.node
-    if not source or source.op_type != "StringTensorUnpack" or source.outputs != (begins, ends, symbols):
-        raise Unsupported("ONNX cannot make strings from their bytes")
-    return op.Identity(source.inputs[0])

@@ -64,8 +64,10 @@ def _ungrouped(op: Builder, w: Value) -> tuple[Value, int]:
 
 @rules.reads("Convolution", "GroupConvolution")
 def convolution(op: Builder, x: Value, w: Value, **window: Any) -> Value:
-    w, group = _ungrouped(op, w)
-    return op.Conv(x, w, group=group, **_window(x, w.shape[2:], **window))
+    """Integers are convolved as floats, as on the CPU device."""
+    (w, group), type = _ungrouped(op, w), ElementType.FLOAT if x.type.is_integer else x.type
+    found = _window(x, w.shape[2:], **window)
+    return op.cast(op.Conv(op.cast(x, type), op.cast(w, type), group=group, **found), x.type)
 
 
 @rules.reads("ConvolutionBackpropData", "GroupConvolutionBackpropData")

@@ -11,6 +11,8 @@ from graphferry_onnx._lowerings.standard import Results, standard
 
 lowers = Lowerings()
 
+_BYTES = (ElementType.INT8, ElementType.UINT8)
+
 
 @lowers("DequantizeLinear")
 def dequantize(onnx: Target, x: Value, scale: Value, zero: Value | None = None, **attributes: Any) -> Results:
@@ -22,24 +24,28 @@ def dequantize(onnx: Target, x: Value, scale: Value, zero: Value | None = None, 
 
 
 def _stored_matrix(x: Value) -> tuple[list[Value], int, int] | None:
-    """The operands, axis and block size of the dequantizer that makes a matrix of stored codes."""
+    """The operands, axis and block size of the dequantizer that makes a matrix of stored 8-bit codes.
+
+    Few ops take codes of 4 bits.
+    """
     if x.node is None or x.node.op != "onnx.DequantizeLinear" or len(x.fact.shape or ()) != 2:
         return None
     operands, attributes = [value for value in x.node.inputs if value], x.node.attributes
-    if not operands[0].fact.value or not operands[1].fact.shape or operands[1].type is not x.type:
+    codes, scale = operands[0].fact, operands[1].fact
+    if not codes.value or codes.type not in _BYTES or not scale.shape or scale.type is not x.type:
         return None
     return operands, attributes.get("axis", 1) % 2, attributes.get("block_size", 0)
 
 
 @lowers("Gather")
 def look_up(onnx: Target, table: Value, indices: Value, *, axis: int) -> Results:
-    """Gather(Dequantize(codes))  ->  Dequantize(Gather(codes)). ONNX cannot gather codes of 4 bits."""
+    """Gather(Dequantize(codes))  ->  Dequantize(Gather(codes))."""
     found = _stored_matrix(table)
     if not found or axis != 0 or indices.fact.shape is None:
         return standard(onnx)
     (operands, along, block), op = found, onnx.op
     is_by_row = along == (1 if block else 0) and operands[1].shape[0] == table.shape[0]
-    if operands[0].type.bits < 8 or not is_by_row or 0 < onnx.options["opset"] < 13:
+    if not is_by_row or 0 < onnx.options["opset"] < 13:
         return standard(onnx)
     flat = op.Reshape(indices, [-1])
     rows = op.DequantizeLinear(*(op.Gather(x, flat) for x in operands), axis=along, block_size=block)
@@ -54,7 +60,7 @@ def transpose(onnx: Target, x: Value, *, perm: tuple[int, ...] | None) -> Result
     shares an operand, so a vector is reshaped, which makes a copy.
     """
     found = _stored_matrix(x)
-    if not found or not found[0][0].type.is_integer:
+    if not found or perm == (0, 1):
         return standard(onnx)
     operands, axis, block = found
 
