@@ -7,18 +7,25 @@ from graphferry_ir._workarounds.kernels._inline import empty_sort
 
 lowers = Lowerings()
 
-_MAX_STABLE_WORK = 1 << 11  # The CPU device's stable sort takes length * k steps, and this many are cheap.
+_MAX_STABLE_WORK = 1 << 15  # The CPU device's stable sort takes length * k steps, and this many are cheap.
+_WORTH_TURNING = 1 << 10  # It sorts several rows at once only if they run along an axis other than the last.
 _MAX_KEY = 0x7F800000  # Keys from 0 up to this keep their order even if their bits are read as floats.
 
 
 @lowers("TopK")
 def top_k(ir: Target, x: Value, k: Value, *, axis: int, largest: int, sorted: int) -> tuple[Value, ...]:
-    """The result is always sorted, since any order will do when none is asked for."""
+    """Take the best in sorted order, since any order will do when none is asked for."""
     axis, k = normal_axis(axis, x.rank), ir.op.Reshape(k, [])
     length, count = x.shape[axis], ir.node.outputs[0].shape[axis]
     most = bounds(length)[1]
-    is_cheap = most * min(bounds(count)[1], most) <= _MAX_STABLE_WORK
+    steps = most * min(bounds(count)[1], most)
+    is_cheap = steps <= _MAX_STABLE_WORK
     has_stable_sort = release_of(ir.options) >= first_with_op("TopK")
+    is_last_of_many_rows = 0 < axis == x.rank - 1 and bounds(x.shape[axis - 1])[1] >= 8
+    if has_stable_sort and is_cheap and count != 1 and steps > _WORTH_TURNING and is_last_of_many_rows:
+        turn = (*range(axis - 1), axis, axis - 1)
+        results = ir.op.many("TopK", 2, ir.op.Transpose(x, perm=turn), [k], axis=axis - 1, largest=largest)
+        return tuple(ir.op.Transpose(result, perm=turn) for result in results)
     if count == 0 or (has_stable_sort and (count == 1 or is_cheap)):
         return _sort(ir, x, k, axis, largest, stable=True)
     values, indices = _sort(ir, x, k, axis, largest)
