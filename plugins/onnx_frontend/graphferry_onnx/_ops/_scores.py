@@ -50,7 +50,7 @@ def _softmax_zero(op: Builder, scores: Value) -> Value:
 
 
 def _probit(op: Builder, p: Value) -> Value:
-    """By Winitzki's approximation of the inverse error function, which ONNX's reference uses too."""
+    """Invert the normal distribution by Winitzki's approximation, which ONNX's reference uses too."""
     x = op.Sub(op.Mul(p, 2), 1)
     log = op.Log(op.Mul(op.Sub(1, x), op.Add(1, x)))
     shift = op.Add(op.Mul(log, 0.5), 2 / (math.pi * 0.147))

@@ -31,7 +31,7 @@ class _Tests(NamedTuple):
 
 
 def _rounded(forest: Forest, type: ElementType) -> Forest:
-    """With thresholds of the features' type. A feature that equals a rounded one lies beside the true one."""
+    """Round the thresholds to a type. A feature that equals a rounded one lies beside the true one."""
     with np.errstate(over="ignore"):
         thresholds = forest.thresholds.astype(type.dtype)
     sides = AT + (thresholds > forest.thresholds) - (thresholds < forest.thresholds).astype(int)
@@ -41,7 +41,7 @@ def _rounded(forest: Forest, type: ElementType) -> Forest:
 
 
 def _two_way(forest: Forest) -> Forest:
-    """With each branch that has more than two ways out split into several."""
+    """Split each branch that has more than two ways out into several."""
     for kind in (NAN, AT):
         features, thresholds, children = forest[:3]
         if kind == NAN:  # An infinite threshold cannot be passed by the infinity that stands for NaN.

@@ -61,7 +61,7 @@ def array_feature_extractor(op: Builder, x: Value, indices: Value) -> Value:
 
 @rules.decomposes(f"{ML}.FeatureVectorizer")
 def feature_vectorizer(op: Builder, *parts: Value, inputdimensions: tuple[int, ...] = ()) -> Value:
-    """Each input is cut or padded to its stated width."""
+    """Join the inputs, each cut or padded to its stated width."""
     if len(inputdimensions) != len(parts):
         raise InvalidModelError(f"it states {len(inputdimensions)} widths for {len(parts)} inputs")
     columns = []

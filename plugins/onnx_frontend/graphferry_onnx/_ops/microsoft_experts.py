@@ -114,7 +114,7 @@ def mixture_facts(x: Value, *_: Value | None) -> Fact:
 
 @rules.decomposes(_MS + "MoE")
 def mixture(op: Builder, x: Value, logits: Value, w: Value, *others: Value | None, **settings: Any) -> Value:
-    """Each layer has weights and a bias. Older files give the weights the shape of their transpose."""
+    """Mix experts whose layers each have weights and a bias. Older files state transposed shapes."""
     operands, count, width = [w, *others, *[None] * 5][:6], known_dim(w, 0), known_dim(x, -1)
 
     def layer(k: int) -> _Layer | None:
@@ -165,7 +165,7 @@ def quantized_mixture(
     accuracy_level: int = 0,  # It allows less precision, and never asks for it.
     **settings: Any,
 ) -> Value:
-    """Three layers have weights, scales and a bias each. Their zero points follow, and then the shares."""
+    """Mix quantized experts. Each layer has weights, scales and a bias; zero points and shares follow."""
     if quant_type != "int" or weights_prepacked > 0 or any(others[12:]):
         raise Unsupported("only integer weights, as the CPU provider reads them, are supported")
     operands, layers = [w, *others, *[None] * 12], list[_Layer | None]()

@@ -77,8 +77,9 @@ def group_query_attention(
     q_norm_epsilon: float = 0.0,
     k_norm_epsilon: float = 0.0,
 ) -> list[Value | None]:
-    """`last` is the place of each sequence's last token. A first prompt may be padded beyond it.
+    """Add the new keys and values to the cache, and attend to all that it holds.
 
+    `last` is the place of each sequence's last token. A first prompt may be padded beyond it.
     A layer that borrows another's cache has no keys and values of its own: their length is 0.
     """
     if k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}:

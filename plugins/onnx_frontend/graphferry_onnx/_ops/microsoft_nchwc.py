@@ -41,7 +41,7 @@ def reorder_output(op: Builder, x: Value, *, block: int, channels: int, channels
 def conv(
     op: Builder, x: Value, w: Value, *others: Value | None, block: int, is_blocked: int, **window: Any
 ) -> Value:
-    """Weights run over blocks of filters, of channels, then the window, then within those blocks."""
+    """Convolve with weights that run over blocks of filters, of channels, the window, and within blocks."""
     filters, channels, height, width = (known_dim(w, axis) for axis in range(4))
     inner = _known(block) if is_blocked and channels > 1 else 1
     if filters % _known(block) or channels % inner:

@@ -29,7 +29,7 @@ def identity(op: Builder, x: Value) -> Value:
 
 @rules.decomposes(_MS + "CDist")
 def distances(op: Builder, a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
-    """The points are centred first, or the expanded square would cancel the digits that matter."""
+    """Measure between centred points, or else the expanded square would cancel the digits that matter."""
     if metric not in ("euclidean", "sqeuclidean"):
         raise Unsupported(f"{metric=} is not one of euclidean, sqeuclidean")
     centre = op.Round(op.ReduceMean(b, [0]))  # Whole numbers stay whole, and so equal distances stay equal.
@@ -48,7 +48,7 @@ def inverse_facts(x: Value) -> Fact:
 
 @rules.decomposes(_MS + "Inverse")
 def inverse(op: Builder, x: Value) -> Value:
-    """Gauss-Jordan elimination with partial pivoting."""
+    """Invert by Gauss-Jordan elimination with partial pivoting."""
     side = op.dim(x, -1)
     wide = op.Reshape(op.cast(x, ElementType.FLOAT) if x.type.bits < 32 else x, [-1, side, side])
     rows = op.Unsqueeze(op.Range(0, side, 1), [1])
@@ -72,7 +72,7 @@ def inverse(op: Builder, x: Value) -> Value:
 
 @rules.decomposes(_MS + "MatMulInteger16")
 def matmul_integer16(op: Builder, a: Value, b: Value) -> Value:
-    """A product and a sum, since runtimes multiply matrices of integers as floats."""
+    """Multiply and then add up, since runtimes multiply matrices of integers as floats."""
     if min(a.rank, b.rank) < 2:
         raise Unsupported("both operands must be matrices")
     products = op.Mul(op.Unsqueeze(op.cast(a, _INT32), [-1]), op.Unsqueeze(op.cast(b, _INT32), [-3]))
@@ -130,7 +130,7 @@ def crop_and_resize(
     mode: str = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """Boxes are [top, left, bottom, right], from 0 at the first pixel to 1 at the last."""
+    """Sample boxes given as [top, left, bottom, right], from 0 at the first pixel to 1 at the last."""
     if mode.lower() not in ("bilinear", "nearest"):
         raise Unsupported(f"{mode=} is not supported")
     pixels = op.Reshape(op.Transpose(x, perm=(0, 2, 3, 1)), [-1, op.dim(x, 1)])
@@ -159,7 +159,7 @@ def crop_and_resize(
 
 @rules.decomposes(_MS + "NGramRepeatBlock")
 def block_repeats(op: Builder, tokens: Value, scores: Value, *, ngram_size: int) -> Value:
-    """A token is banned if it followed, earlier on, the tokens with which the sequence ends."""
+    """Ban each token that followed, earlier on, the tokens with which the sequence ends."""
     # With `ngram_size` impossible tokens in front, any sequence has a window, and those match nothing.
     padded = op.Pad(tokens, [0, ngram_size, 0, 0], -1)
     grams = op.call(_MS + "UnfoldTensor", padded, size=ngram_size)

@@ -83,7 +83,7 @@ def roi_align(
     sampling_ratio: int = 0,
     aligned: int = 1,
 ) -> Value:
-    """Pool regions that each start with the number of its image."""
+    """Pool regions that each start with the number of an image."""
     return op.RoiAlign(
         x,
         op.Slice(rois, [1], [5], [1]),
@@ -106,7 +106,7 @@ def multi_level_roi_align(
     roi_scale_factor: float = 1.0,
     **pooling: int,
 ) -> Value:
-    """Each region is pooled from the level that suits its size. The other levels get an empty region."""
+    """Pool each region from the level that suits its size. The other levels get an empty region."""
     if pooling.pop("pool_mode", 1) != 1 or len(featmap_strides) != len(levels):
         raise Unsupported("it must take averages, and have a stride for each level")
     image, low, high = op.many("Split", 3, rois, [1, 2, 2], axis=1)

@@ -59,7 +59,7 @@ def quantize(
     narrow: int = 1,
     rounding_mode: str = "ROUND",
 ) -> Value:
-    """One signed bit stands for -1 and 1."""
+    """Round to the levels of some bits. One signed bit stands for -1 and 1."""
     zero = op.cast(zero, x.type)
     steps = op.Add(op.Div(x, scale), zero)
     codes = _rounded(op, _clamped(op, steps, bits, signed, narrow), rounding_mode)
@@ -87,7 +87,7 @@ def truncate(
     narrow: int = 0,
     rounding_mode: str = "FLOOR",
 ) -> Value:
-    """The first version ends in the result's bits. The second has the result's scale before those."""
+    """Drop low bits. The operands end in the result's bits; from version 2 its scale comes before those."""
     codes = op.Round(op.Add(op.Div(x, scale), zero))
     if sixth is None:
         codes = op.Div(codes, _power_of_two(op, op.Sub(bits, fifth), x))
@@ -108,7 +108,7 @@ def multi_threshold(
     data_layout: str = "",
     out_dtype: str = "",  # It only describes the values.
 ) -> Value:
-    """Counts the thresholds of its channel that each element reaches."""
+    """Count the thresholds of its channel that each element reaches."""
     after = 0 if data_layout.endswith("C") else max(x.rank - 2, 0)
     thresholds = op.Unsqueeze(thresholds, range(1, 1 + after)) if after else thresholds
     reached = op.cast(op.LessOrEqual(thresholds, op.Unsqueeze(x, [-1])), x.type)

@@ -17,7 +17,7 @@ _PLUGIN = {"plugin_version": "1", "plugin_namespace": ""}
 
 
 def _named(*names: str) -> list[str]:
-    """TensorRT finds a plugin by its name alone, so exporters choose the domain."""
+    """The ops in each domain that exporters choose: TensorRT finds a plugin by its name alone."""
     return [domain + name for domain in _DOMAINS for name in names]
 
 

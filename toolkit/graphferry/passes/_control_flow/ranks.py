@@ -262,7 +262,7 @@ class RankResolver:
             graph.remove(node)
 
     def _drop_branch(self, node: Node, dead: DeadBranch) -> list[Node]:
-        """The source would fail, or break its own declaration, whenever it took that branch."""
+        """Fix an If's condition so as to avoid a branch that would fail, or break a declaration."""
         reason = str(dead.fault).partition("\n")[0]
         if not isinstance(dead.fault, Unexpected):
             self.warnings.append(f"{node}: its {dead.name} was left out, as it could only fail: {reason}")
@@ -280,7 +280,7 @@ class RankResolver:
         return [node]
 
     def _squeeze(self, node: Node) -> list[Node]:
-        """With no axes given, whether a free axis goes is a condition like any other."""
+        """Turn a Squeeze with no axes into Ifs, one for each free axis that may go."""
         x, op = node.inputs[0], Builder._replacing(node, self._ops)
         assert x is not None
         ones = [k for k, dim in enumerate(x.shape) if dim == 1]

@@ -107,7 +107,7 @@ def _leave_if(op: Builder, node: Node, ops: OpSet) -> list[Value]:
 
 
 def _leave_loop(op: Builder, node: Node, ops: OpSet) -> list[Value]:
-    """One carried structure becomes rows if it can, or else all become parts."""
+    """Turn one carried structure into rows if that can be done, or else all into their parts."""
     initial = [value for value in node.inputs[2 : len(node.inputs) - node.captures] if value]
     for k, value in enumerate(initial):
         if node.outputs[k].fact.kind == "sequence" and (results := _stack_rows(op, node, k, value)):
@@ -138,7 +138,7 @@ def _stack_rows(op: Builder, node: Node, k: int, initial: Value) -> list[Value] 
 
 
 def _carry_parts(op: Builder, node: Node, initial: list[Value], ops: OpSet) -> list[Value]:
-    """Sequences are carried as padded stacks, which each iteration copies."""
+    """Carry each structure as tensors. A sequence becomes a padded stack, which each iteration copies."""
     body: Graph = node.attributes["body"]
     count, start = len(initial), at_start(body, ops)
     forms = list(map(form_in_loop, initial, body.outputs[1:]))
