@@ -83,8 +83,7 @@ def resolve_constant(constant: Value) -> ConstantData:
     tensor = constant.fact.value
     if tensor is None:
         raise InvalidModelError(f"{constant.name!r} is not a constant")
-    while isinstance(tensor.storage, Lazy) and (original := tensor.storage.relabels()):
-        tensor = original
+    tensor = tensor.before_reshapes()
     if tensor.type is ElementType.STRING:
         return ConstantData(0, (), [text.encode("utf-8", "surrogateescape") for text in tensor.numpy().flat])
     if isinstance(tensor.storage, FileRange):

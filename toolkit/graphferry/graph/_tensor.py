@@ -124,6 +124,13 @@ class Tensor:
         """Whether reading it means reading large weights, however small it is."""
         return isinstance(self.storage, Lazy) and self.storage.is_costly
 
+    def before_reshapes(self) -> Tensor:
+        """Find the tensor that holds its bytes, which may have another shape."""
+        tensor = self
+        while isinstance(tensor.storage, Lazy) and (original := tensor.storage.relabels()):
+            tensor = original
+        return tensor
+
     def numpy(self) -> Array:
         """The whole value, which costs its size in memory. Do not write to it."""
         return self.storage if isinstance(self.storage, np.ndarray) else self.read(_boxes.whole(self.shape))

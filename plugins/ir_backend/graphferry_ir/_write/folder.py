@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +26,12 @@ _TOKENIZER = [
     f"openvino_{name}.{suffix}" for name in ("tokenizer", "detokenizer") for suffix in ("xml", "bin")
 ]
 _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
-_SEARCH = (
-    "do_sample",
-    "length_penalty",
-    "max_length",
-    "num_beams",
-    "repetition_penalty",
-    "temperature",
-    "top_k",
-    "top_p",
-)
-_CONVERT_TOKENIZER = "from openvino_tokenizers.cli import convert_hf_tokenizer as main; main()"
+_SEARCH = "do_sample length_penalty max_length num_beams repetition_penalty temperature top_k top_p".split()
+_CONVERT_TOKENIZER = """
+from importlib.metadata import entry_points
+entry_points(group="console_scripts")["convert_tokenizer"].load()()
+"""
+"""Runs the command that openvino-tokenizers installs, whose module differs between releases."""
 
 
 def write_folder(model: Model, export: Export) -> None:
@@ -84,7 +80,7 @@ def _read_json(folder: Path | None, name: str) -> dict[str, Any]:
     return found
 
 
-def _picked(config: object, names: tuple[str, ...]) -> dict[str, Any]:
+def _picked(config: object, names: Iterable[str]) -> dict[str, Any]:
     return {k: config[k] for k in names if config.get(k) is not None} if isinstance(config, dict) else {}
 
 
@@ -96,7 +92,7 @@ def _generation_config(source: Path | None, vocabulary: int, export: Export) -> 
     builder, config = _read_json(source, "genai_config.json"), _read_json(source, "config.json")
     found = _picked(config.get("text_config"), _TOKENS) | _picked(config, _TOKENS)
     found |= _picked(builder.get("model"), _TOKENS) | _picked(builder.get("search"), _SEARCH)
-    found |= _picked(own, tuple(own))
+    found |= _picked(own, own)
     if "eos_token_id" not in found:
         export.warn(f"no config file beside the source names an end token; set eos_token_id in {_GENERATION}")
         found["eos_token_id"] = vocabulary  # No token has this id.
@@ -113,19 +109,10 @@ def _write_tokenizer(source: Path | None, export: Export) -> str:
     if not all(map(importlib.util.find_spec, ("openvino_tokenizers", "transformers"))):
         return "for text, run pip install 'graphferry[tokenizer]' and convert again"
     with tempfile.TemporaryDirectory() as made:
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            _CONVERT_TOKENIZER,
-            str(source),
-            "--with-detokenizer",
-            "-o",
-            made,
-        ]
+        arguments = [str(source.resolve()), "--with-detokenizer", "--left-padding", "-o", made]
         quiet = {"HF_HUB_OFFLINE": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
         run = subprocess.run(
-            command,
+            [sys.executable, "-P", "-c", _CONVERT_TOKENIZER, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -32,7 +32,7 @@ def unpacked_codes(op: Builder, packed: Value, shape: list[int], bits: int) -> V
     ):
         raise InvalidModelError(f"{packed.name!r} cannot hold {shape} codes of {bits} bits")
     padded = [*shape[:-1], row * 8 // bits]
-    if (tensor := packed.fact.value) is None:
+    if (tensor := packed.fact.value and packed.fact.value.before_reshapes()) is None:
         places = [1 << shift for shift in range(0, 8, bits)]
         shifted = op.Div(op.Reshape(op.cast(packed, ElementType.INT32), [-1, 1]), places)
         codes = op.cast(op.Reshape(op.Mod(shifted, 2**bits), padded), ElementType.UINT8)

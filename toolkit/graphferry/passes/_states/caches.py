@@ -1,8 +1,9 @@
 """Finds caches: inputs that a model extends and returns. Their names play no part."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphferry.graph import Graph, Node, Value
+from graphferry.graph import ElementType, Graph, Node, Shape, Value
 from graphferry.graph._runtime_info import Mark
 from graphferry.opset import OpSet, normal_axis
 from graphferry.opset._apply import decompose, try_rule
@@ -54,6 +55,41 @@ def find_caches(graph: Graph) -> list[Cache]:
                 if not isinstance(past.shape[axis], int):
                     caches.setdefault(past, Cache(past, name, whole, axis))
     return list(caches.values())
+
+
+def find_fixed_states(graph: Graph, caches: Sequence[Cache]) -> dict[str, str]:
+    """Pair the inputs that carry a state of fixed size beside the caches, as a convolution's do.
+
+    Each goes with the nearest output of its type and shape. Unless that pairs them all, none is paired.
+    """
+    pasts, presents = {cache.past for cache in caches}, {cache.output for cache in caches}
+    outputs = {
+        y: name for y, name in zip(graph.outputs, graph.output_names, strict=True) if name not in presents
+    }
+    pairs = {}
+    for past in graph.inputs:
+        form = _fixed_form(past)
+        if form and past not in pasts and past.is_used:
+            nearest = _nearest(past, {y for y in outputs if _fixed_form(y) == form})
+            if len(nearest) != 1:
+                return {}
+            pairs[past.name] = outputs[nearest.pop()]
+    return pairs if len(set(pairs.values())) == len(pairs) else {}
+
+
+def _fixed_form(value: Value) -> tuple[ElementType, Shape] | None:
+    """The type and the dims after the batch, if they are those of a state of fixed size."""
+    type, dims = value.fact.type, (value.fact.shape or ())[1:]
+    return (type, dims) if type and type.is_float and dims and all(isinstance(d, int) for d in dims) else None
+
+
+def _nearest(start: Value, targets: set[Value]) -> set[Value]:
+    """The targets that the fewest nodes lead to."""
+    ring, seen = {start}, set()
+    while ring and ring.isdisjoint(targets):
+        seen |= ring
+        ring = {y for x in ring for node in x.consumers if node.op != "Shape" for y in node.outputs} - seen
+    return ring & targets
 
 
 def open_attention(graph: Graph, ops: OpSet) -> None:

@@ -16,7 +16,7 @@ from graphferry.opset import Builder, known_dim
 from graphferry.opset._standard.attention import masked_attention
 from graphferry.passes._fusion.views import View
 from graphferry.passes._prune import prune
-from graphferry.passes._states.caches import Cache, find_caches
+from graphferry.passes._states.caches import Cache, find_caches, find_fixed_states
 from graphferry.passes._states.layers import Layer, append_rows, check_first_branch, normalize, read_layers
 from graphferry.passes._states.masks import Causal, build_mask, hide_padding
 from graphferry.passes._states.merged import Branches
@@ -34,6 +34,7 @@ from graphferry.passes._states.ports import (
 )
 from graphferry.passes._states.positions import read_positions
 from graphferry.passes._states.probes import Prober
+from graphferry.passes._states.recurrent import listed
 from graphferry.passes._states.sizes import merge_duplicates, size_builder
 from graphferry.plugin import PassContext
 
@@ -49,6 +50,7 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
     caches = find_caches(graph)
     if not caches:
         raise Unsupported("no output is an input with rows appended")
+    pairs = pairs or find_fixed_states(graph, caches)
     states = {graph.value(name): output for name, output in pairs.items()}
     states |= {cache.past: cache.output for cache in caches}
     roles = find_roles(graph, states)
@@ -81,12 +83,14 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
         rewriter.rebuild(layer, own_padding)
     rewriter.finish(model, results, states, can_page=not obstacle)
 
-    if not own_padding and any(node.op == "Softmax" for node in graph):
+    if not own_padding and states:
         context.warn("the model may not hide padding, so give it no batch of prompts that differ in length")
     if renamed := [f"{name} is now {role}" for role, name in roles.items() if name != role]:
         context.note(f"By their use in the graph, {', '.join(renamed)}")
+    if pairs:
+        context.note(f"Besides the caches, these are state: {listed([f'{a}={b}' for a, b in pairs.items()])}")
     context.note(
-        f"{len(model.states)} caches are state. "
+        f"{len(model.states) - len(pairs)} caches are state. "
         + (
             f"Paged attention will not load the model, so GenAI uses its SDPA backend: {obstacle}"
             if obstacle
@@ -111,14 +115,14 @@ def _results(graph: Graph, ports: Ports, states: Iterable[str]) -> dict[str, Val
 def _obstacle(layers: Sequence[Layer], others: Iterable[Value]) -> str:
     """Why paged attention would go wrong, if it would."""
     for layer in layers:
+        if not layer.caches:
+            return f"{layer.node} does not read its keys and values straight from caches"
         if not layer.mask:
             return f"the mask of {layer.node} is not known to be causal, since {layer.flaw}"
         if layer.mask.window and layer.mask.slopes:
             return f"{layer.node} has both a window and ALiBi"
         if layer.node.attributes.get("softcap"):
             return f"{layer.node} caps its scores"
-        if not layer.caches:
-            return f"{layer.node} does not read its keys and values straight from caches"
     return next((f"{past.name!r} is read by something other than plain attention" for past in others), "")
 
 

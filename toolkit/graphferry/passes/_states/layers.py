@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Array, Graph, Model, Node, Value, replace_node
+from graphferry.graph import Graph, Model, Node, Value, replace_node
 from graphferry.opset import Builder
 from graphferry.opset._apply import infer_facts
 from graphferry.passes._fold import simplify
@@ -52,10 +52,7 @@ def append_rows(graph: Graph, caches: Sequence[Cache], ports: Ports, context: Pa
 
     @functools.cache
     def appends(rows: Value, axis: int) -> bool:
-        def fit(array: Array, sizes: Sizes) -> Array:
-            return np.asarray(np.moveaxis(array, axis, -1) == np.arange(sizes.past, sizes.total))
-
-        return all(equal.all() for _, equal in prober.samples(rows, fit))
+        return prober.always(rows, lambda x, sizes: np.moveaxis(x, axis, -1) == sizes.positions)
 
     scatters = [cache for cache in caches if cache.node.op == "ScatterElements"]
     for cache in scatters:

@@ -25,7 +25,7 @@ class Causal(NamedTuple):
 
     def holds(self, bias: Array, sizes: Sizes) -> bool:
         """Whether a bias gives the weights that this mask gives."""
-        steps = np.arange(sizes.past, sizes.total)[:, None] - np.arange(sizes.total)
+        steps = sizes.positions[:, None] - np.arange(sizes.total)
         visible = (steps >= 0) & (steps < (self.window or sizes.total))
         relative = _relative(bias, sizes)
         wanted = -np.array(self.slopes or [0], np.float32)[:, None, None] * steps.astype(np.float32)

@@ -43,7 +43,8 @@ def find_roles(graph: Graph, states: Collection[Value]) -> dict[str, str]:
     if others := [value.name for value in inputs if value.name not in roles.values()]:
         raise Unsupported(
             f"its inputs {', '.join(map(repr, others[:4]))}{' and more' * (len(others) > 4)} are no "
-            "token ids, mask, positions or caches (--freeze gives an input a fixed value)"
+            "token ids, mask, positions or caches (--freeze gives an input a fixed value, and "
+            "--stateful INPUT=OUTPUT makes it a state)"
         )
     for name in roles.values():
         value = graph.value(name)

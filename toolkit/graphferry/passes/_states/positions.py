@@ -1,7 +1,7 @@
 """Makes a decoder that counts positions from its cache or its mask read them from `position_ids`.
 
 The source's own nodes stay. They are run for one sequence that spans the positions in use, which is a
-single row while decoding, and each token looks up its row.
+single row while decoding, and each token looks up its row. A plain count needs no such table.
 """
 
 import functools
@@ -64,6 +64,8 @@ def _earliest(reader: Node, value: Value, prober: Prober, ports: Ports) -> tuple
 
 def _look_up(graph: Graph, value: Value, prober: Prober, ports: Ports, ops: OpSet) -> Value:
     """The value that each token's position gives, with the batch as its first axis."""
+    if _is_position(value, prober, ports):
+        return Builder(graph, ops, next(iter(graph))).cast(ports.positions, value.type)
     axis = _length_axis(value, prober)
     nodes = prober.nodes(value)
     op = Builder(graph, ops, graph.after(nodes[-1]) if nodes else None)
@@ -88,6 +90,12 @@ def _look_up(graph: Graph, value: Value, prober: Prober, ports: Ports, ops: OpSe
     # The table's own first axis has one element, and the batch takes its place.
     rows = op.Transpose(rows, perm=[axis, *range(axis), *range(axis + 1, value.rank + 1)])
     return op.Squeeze(rows, [1])
+
+
+def _is_position(value: Value, prober: Prober, ports: Ports) -> bool:
+    if value.fact.shape != ports.positions.shape or not value.type.is_integer:
+        return False
+    return prober.always(value, lambda array, sizes: array == sizes.positions)
 
 
 def _length_axis(value: Value, prober: Prober) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Array, Graph, Node, Value, bounds
+from graphferry.graph import Array, Graph, Node, Tensor, Value, bounds
 from graphferry.opset import OpSet
 from graphferry.opset._folding.lazy import evaluate
 from graphferry.passes._states.ports import Ports
@@ -32,6 +32,10 @@ class Sizes(NamedTuple):
     @property
     def total(self) -> int:
         return self.past + self.length
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.past, self.total, dtype=np.int64)
 
 
 class _TooLarge(Unsupported):
@@ -86,12 +90,15 @@ class Prober:
             else:
                 yield sizes, array
 
+    def always(self, value: Value, test: Callable[[Array, Sizes], Array]) -> bool:
+        """Whether all elements of a value pass a test at each size that matters."""
+        return all(passed.all() for _, passed in self.samples(value, test))
+
     def _sizes(self, nodes: list[Node]) -> set[Sizes]:
         numbers: set[int] = set()
         for node in nodes:
             if node.is_constant and (tensor := node.outputs[0].fact.value):
-                is_index = tensor.type.is_integer and tensor.size <= _MAX_NUMBERS
-                numbers.update(map(abs, (node.outputs[0].ints() or ()) if is_index else tensor.shape))
+                numbers.update(_whole_numbers(tensor) if tensor.size <= _MAX_NUMBERS else tensor.shape)
         lengths = [(0, 1), (0, 2), (0, 7), (0, 131), (1, 1), (3, 2), (6, 1), (9, 33), (_LONG, 1), (_LONG, 3)]
         for number in numbers:
             if 4 < number < _MAX_LENGTH:
@@ -101,10 +108,10 @@ class Prober:
 
     def compute(self, value: Value, sizes: Sizes, nodes: list[Node] | None = None) -> Array:
         """An independent value, for sequences with no padding."""
-        nodes, (batch, past, length) = nodes or self.nodes(value), sizes
-        positions = np.broadcast_to(np.arange(past, past + length, dtype=np.int64), (batch, length))
+        nodes = nodes or self.nodes(value)
+        positions = np.broadcast_to(sizes.positions, (sizes.batch, sizes.length))
         arrays = {self._ports.tokens: positions, self._ports.positions: positions}
-        arrays[self._ports.mask] = np.ones((batch, sizes.total), np.int64)
+        arrays[self._ports.mask] = np.ones((sizes.batch, sizes.total), np.int64)
         readers = Counter([value, *(x for node in nodes for x in node.inputs if x)])
         for node in nodes:
             _check_size(node, sizes)
@@ -129,6 +136,12 @@ class Prober:
         if not (rules := self._ops.own("evaluation", node.op)):
             raise Unsupported(f"it uses {node.op}, which cannot be computed ahead")
         return evaluate(rules[0], node, operands)
+
+
+def _whole_numbers(tensor: Tensor) -> list[int]:
+    """The magnitudes of those elements that may be lengths. A mask may count in floats."""
+    numbers = tensor.numpy().astype(np.float64).ravel().tolist()
+    return [int(abs(number)) for number in numbers if number.is_integer()]
 
 
 def _check_size(node: Node, sizes: Sizes) -> None:

@@ -37,7 +37,7 @@ def keep_states(model: Model, branches: Branches, pairs: Mapping[str, str], cont
         model.states += (state := State(past.name, pairs[past.name], f"{past.name}/initial"),)
         outputs[state.initial] = op.Expand(op.constant(0, past.type), op.dims(*sizes))
     graph.set_outputs(outputs.values(), outputs)
-    context.note(f"State, which reset_state() clears: {_listed(list(pairs))}")
+    context.note(f"State, which reset_state() clears: {listed(list(pairs))}")
 
 
 def _set_flag(op: Builder, branches: Branches, cache: Cache) -> None:
@@ -116,8 +116,8 @@ def _mismatch(past: Value, present: Value) -> UsageError:
 def describe_ports(graph: Graph) -> str:
     """A sentence that lists a model's inputs and outputs."""
     inputs = [f"{value.name} {value.fact}" for value in graph.inputs]
-    return f"Its inputs are {_listed(inputs)}, and its outputs {_listed(graph.output_names)}"
+    return f"Its inputs are {listed(inputs)}, and its outputs {listed(graph.output_names)}"
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return ", ".join(items[:6]) + f" and {len(items) - 6} more" * (len(items) > 6)
