@@ -22,19 +22,26 @@ def run(tmp_path):
     return converted
 
 
+TABLE, W, IDS = noise(600, 128), noise(128, 128, seed=1), np.array([[3, 599, -2]])
+TIED = parse(
+    """g (int64[n,m] ids) => (float[n,m,600] y) {
+    e = Gather(table, ids) h = MatMul(e, w) t = Transpose(table) y = MatMul(h, t) }""",
+    table=TABLE,
+    w=W,
+)
+
+
 @pytest.mark.parametrize("via", [(), ["mid.xml"]])
-@pytest.mark.parametrize("weights", ["int8", "int4"])
-def test_quantized_weights_are_never_expanded_whole(run, tmp_path, weights, via):
-    table, w, ids = noise(600, 128), noise(128, 128, seed=1), np.array([[3, 599, -2]])
-    text = "e = Gather(table, ids) h = MatMul(e, w) t = Transpose(table) y = MatMul(h, t)"
-    model = parse(f"g (int64[n,m] ids) => (float[n,m,600] y) {{ {text} }}", table=table, w=w)
-    y, graph = run(model, {"ids": ids}, via=via, options={"weights": weights})
-    wanted = table[ids] @ w @ table.T
-    assert np.linalg.norm(y - wanted) < {"int8": 0.03, "int4": 0.15}[weights] * np.linalg.norm(wanted)
+@pytest.mark.parametrize(
+    ("weights", "width", "error"), [("", 4, 1e-5), ("fp16", 2, 1e-3), ("int8", 1, 0.03), ("int4", 1, 0.15)]
+)
+def test_a_shared_table_is_stored_once_and_no_weight_is_rebuilt(run, tmp_path, weights, width, error, via):
+    y, graph = run(TIED, {"ids": IDS}, via=via, options={"weights": weights})
+    wanted = TABLE[IDS] @ W @ TABLE.T
+    assert np.linalg.norm(y - wanted) < error * np.linalg.norm(wanted)
     stored = {tensor.name for tensor in graph.initializer}
-    assert [node.op_type for node in graph.node if "MatMul" in node.op_type] == ["MatMulNBits"] * 2
-    assert not [node for node in graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored]
-    assert (tmp_path / "out.onnx").stat().st_size < 1.2 * (table.size + w.size)
+    assert {node.op_type for node in graph.node if node.input[0] in stored} == {"Gather"}
+    assert (tmp_path / "out.onnx").stat().st_size < 1.2 * width * (TABLE.size + W.size)
 
 
 ATTENTION = parse("""g (float[n,2,m,8] q, float[n,2,m,8] k, float[n,1,1,m] mask) => (float[n,2,m,8] y) {

@@ -31,7 +31,7 @@ def graphferry_backends() -> list[Backend]:
         Option("opset", 0, "The opset to write. By default it is the source's, or the nearest that will do."),
         Option("external_weights", False, "Keep large weights in MODEL.onnx.data even below 2 GB."),
     )
-    return [Backend("onnx", [".onnx"], _write, options=options, wants=())]
+    return [Backend("onnx", [".onnx"], _write, options=options, wants=["tie-tables"])]
 
 
 @hookimpl(trylast=True)

@@ -57,6 +57,7 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
         Pass("fuse-attention", "simplified", _fuse_attention, options=[fuse]),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),
+        *if_wanted(Pass("tie-tables", "simplified", functools.partial(tie_weights, only_tables=True))),
         *of_plugins("simplified"),
         Pass("compress-integers", "simplified", _quantize, options=_COMPRESSION, when=_wants_integers),
         # Lowerings rearrange weights, so they come first, but only standard ops show what must be exact.

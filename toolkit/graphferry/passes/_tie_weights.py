@@ -1,7 +1,7 @@
 """Lets a matrix product read its weights transposed, where that spares computing or storing them.
 
 A language model's output layer is often its embedding table transposed: behind a Transpose, or stored a
-second time. Both targets transpose an operand for free, so the product reads the table as it is.
+second time. Runtimes transpose an operand for free, so the product reads the table as it is.
 """
 
 from __future__ import annotations
@@ -25,8 +25,11 @@ _TILE = 128
 _WORTHWHILE = 1 << 16  # Elements. Searching among smaller matrices would cost more than it saves.
 
 
-def tie_weights(model: Model, context: PassContext) -> bool:
-    """Rewrite MatMul(x, transposed table) as Gemm(x, table, transB=1), where x may have any rank."""
+def tie_weights(model: Model, context: PassContext, *, only_tables: bool = False) -> bool:
+    """Rewrite MatMul(x, transposed table) as Gemm(x, table, transB=1), where x may have any rank.
+
+    With `only_tables`, a Transpose is left to folding unless a Gather reads its operand too.
+    """
     tables: dict[tuple[object, ...], dict[Tensor, None]] = {}
     is_worthwhile = False
     for node in model.graph.walk():
@@ -38,7 +41,9 @@ def tie_weights(model: Model, context: PassContext) -> bool:
 
     @functools.cache
     def original(weight: Tensor) -> Tensor | None:
-        return untransposed(weight, list(tables.get((weight.type, weight.shape), ())))
+        fitting = list(tables.get((weight.type, weight.shape), ()))
+        found = untransposed(weight, fitting)
+        return found if found in fitting or not only_tables else None
 
     @rewrites.replaces(lambda p, x, weight: p.MatMul(x, weight))
     def read_weights_transposed(op: Builder, x: Value, weight: Value) -> Value | None:

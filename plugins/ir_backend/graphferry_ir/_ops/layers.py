@@ -16,11 +16,11 @@ _REDUCTIONS |= {"ReduceLogicalAnd": "ReduceMin", "ReduceLogicalOr": "ReduceMax"}
 
 
 def _flipped(op: Builder, x: Value) -> Value:
-    """`x` with its last two axes swapped. Weights that are stored narrow are swapped as they are stored."""
+    """`x` with its last two axes swapped. Narrow weights are swapped as they are stored, unless shared."""
     if x.rank < 2:
         return x
     stored = x.node.inputs[0] if x.node and x.node.op == "Cast" and not x.fact.value else None
-    if stored and stored.fact.value:
+    if stored and stored.fact.value and len(x.consumers) == 1:
         return op.decompress(_flipped(op, stored), x.type)
     return op.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
 

@@ -1,5 +1,6 @@
 """Makes a model of an IR file. Each variable becomes a state: an input, and an output for its next value."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def _check_one_output(layer: Layer) -> None:
 
 
 def _variables(wiring: Wiring) -> list[tuple[Layer, Layer | None]]:
-    """The ReadValue of each variable, and its Assign."""
+    """The ReadValue of each variable, and its Assign. Numbers in their ids decide the order."""
     sides: dict[str, dict[str, Layer]] = {"ReadValue": {}, "Assign": {}}
     for type, found in sides.items():
         for layer in wiring.of_type(type):
@@ -87,4 +88,5 @@ def _variables(wiring: Wiring) -> list[tuple[Layer, Layer | None]]:
                     _check_one_output(layer)
                 elif variable not in sides["ReadValue"]:
                     raise InvalidModelError(f"no ReadValue reads the variable {variable!r}")
-    return [(layer, sides["Assign"].get(variable)) for variable, layer in sides["ReadValue"].items()]
+    ids = sorted(sides["ReadValue"], key=lambda id: re.sub(r"\d+", lambda number: number[0].zfill(9), id))
+    return [(sides["ReadValue"][id], sides["Assign"].get(id)) for id in ids]

@@ -1,4 +1,4 @@
-"""Quantized weights, in forms that onnxruntime does not expand at each inference.
+"""Quantized and shared weights, in forms that onnxruntime does not rebuild at each inference.
 
 It makes MatMulNBits of a DequantizeLinear that feeds a MatMul directly, and runs any other as it stands.
 """
@@ -12,6 +12,7 @@ from graphferry_onnx._lowerings.standard import Results, standard
 lowers = Lowerings()
 
 _BYTES = (ElementType.INT8, ElementType.UINT8)
+_TIED = {"alpha": 1, "beta": 1, "transA": 0, "transB": 1}
 
 
 @lowers("DequantizeLinear")
@@ -69,3 +70,13 @@ def transpose(onnx: Target, x: Value, *, perm: tuple[int, ...] | None) -> Result
         return onnx.Transpose(value, out=fact) if value.rank == 2 else onnx.Reshape(value, [-1], out=fact)
 
     return onnx.op.DequantizeLinear(*map(flipped, operands), axis=1 - axis, block_size=block)
+
+
+@lowers("Gemm")
+def tied_product(onnx: Target, x: Value, table: Value, *bias: Value | None, **attributes: Any) -> Results:
+    """A Gemm of another rank than 2 reads a shared table, which the runtime transposes as it loads."""
+    if len(x.fact.shape or ()) == 2 or bias or attributes != _TIED or table.fact.shape is None:
+        return standard(onnx)
+    if not table.fact.value:
+        return onnx.op.MatMul(x, onnx.op.Transpose(table))
+    return onnx.op.MatMul(x, onnx.Transpose(table, out=Fact(table.type, table.shape[::-1])))
