@@ -31,6 +31,14 @@ def saved(model, folder):
     return folder / "m.onnx"
 
 
+def reads(model, folder, monkeypatch, weights):
+    """How many times over a conversion reads its source."""
+    source, counts, fill = saved(model, folder), [], SourceFile.fill
+    monkeypatch.setattr(SourceFile, "fill", lambda *args: (counts.append(args[-1].nbytes), fill(*args))[1])
+    TOOLKIT.convert(source, folder / "m.xml", weights=weights)
+    return sum(counts) / source.stat().st_size
+
+
 def formats(report):
     return {weight.name: (weight.format, weight.group_size) for weight in report.weights}
 
@@ -204,10 +212,15 @@ def test_other_constants_are_left_alone(tmp_path, body):
 @pytest.mark.parametrize("weights", [*ERRORS, "fp16"])
 @pytest.mark.parametrize("form", ["MatMul(x, w)", "Gemm<transB=1>(x, w)"])
 def test_a_weight_is_read_once(tmp_path, monkeypatch, weights, form):
-    source, counts, fill = saved(product(noise(1024, 1024), form), tmp_path), [], SourceFile.fill
-    monkeypatch.setattr(SourceFile, "fill", lambda *args: (counts.append(args[-1].nbytes), fill(*args))[1])
-    TOOLKIT.convert(source, tmp_path / "m.xml", weights=weights)
-    assert 1 <= sum(counts) / source.stat().st_size < 1.15
+    assert 1 <= reads(product(noise(1024, 1024), form), tmp_path, monkeypatch, weights) < 1.15
+
+
+def test_weights_whose_zero_points_begin_alike_are_read_once(tmp_path, monkeypatch):
+    """The writer compares such constants with what it has written, and then asks for them again."""
+    first, second = np.abs(noise(2, 600, 1100))
+    second[0, -1] = -1
+    model = parse("g (float[n,600] x) => (y, z) { y = MatMul(x, v)  z = MatMul(x, w) }", v=first, w=second)
+    assert reads(model, tmp_path, monkeypatch, "int8") < 1.15
 
 
 @pytest.mark.parametrize("type", [ElementType.UINT4, ElementType.UINT8])
@@ -217,7 +230,7 @@ def test_any_order_of_reading_gives_the_same_parts(monkeypatch, type, shape):
     monkeypatch.setattr(streaming, "MAX_WHOLE_BYTES", 30_000)
     weight = noise(*shape) if shape[2] < 3000 else noise(1, 520, 2500)
     parts = streaming.Quantization(
-        Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None, []
+        Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None, streaming.Workspace()
     ).tensors()
     backwards = [part.numpy() for part in parts[::-1]][::-1]
     codes, scales, zeros = (
@@ -305,6 +318,51 @@ def test_balancing_lowers_the_error(tmp_path, weights, before):
     assert {"x", "y", "h", "k", "w"}.intersection(names) == {"x", "y"}
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        pytest.param("h = LayerNormalization(x, gain, loud)", id="the bias"),
+        pytest.param("a = MatMul(x, writer)  s = Add(x, a)  h = RMSNormalization(s, gain)", id="the stream"),
+        pytest.param(
+            "a = MatMul(x, writer)  s = Add(a, x)  t = Add(s, x)  q = Mul(t, t)  m = ReduceMean(q, last)"
+            "  r = Sqrt(m)  n = Div(t, r)  h = Mul(gain, n)",
+            id="a norm that is spelt out",
+        ),
+        pytest.param(
+            "a = MatMul(x, writer)"
+            "  h = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, a, gain)",
+            id="a fused norm",
+        ),
+    ],
+)
+def test_loud_channels_are_found_without_a_gain(tmp_path, before):
+    loud = np.zeros(128, np.float32)
+    loud[[5, 70]] = 15
+    constants = {"gain": np.full(128, 2, np.float32), "loud": loud, "last": np.array([-1])}
+    text = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
+    text += f"g (float[1,n,128] x) => (y) {{ {before}  y = MatMul(h, w) }}"
+    model = parse(text, w=noise(128, 512), writer=noise(128, 128) * (1 + 2 * loud) / 11, **constants)
+    feed, errors = {"x": noise(1, 64, 128)}, []
+    for balance in False, True:
+        options = {"balance": balance, "all_layers": True, "keep_int8": "writer" * ("writer" in before)}
+        TOOLKIT.convert(model, tmp_path / "m.xml", weights="int4", options=options)
+        errors.append(error(run_ir(tmp_path / "m.xml", feed), run_onnx(model, feed)))
+    assert errors[1] < 0.9 * errors[0]
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 300), (600, 64, 1)])
+def test_the_search_spares_important_channels(shape):
+    weight, importance = noise(*shape), np.ones((2, 64, 1), np.float32)
+    importance[0, 7] = importance[1, 50] = 100
+    each, errors = np.resize(importance, (shape[0], 64, 1)), []
+    for given in None, importance:
+        arguments = ElementType.UINT4, ElementType.FLOAT16, 100, lambda _: None, streaming.Workspace(), given
+        parts = streaming.Quantization(Tensor.of(weight), *arguments).tensors()
+        codes, scales, zeros = (part.numpy().astype(float) for part in parts)
+        errors.append((((codes - zeros) * scales - weight) ** 2 * each).sum())
+    assert errors[1] < 0.7 * errors[0]
+
+
 @pytest.mark.parametrize("leak", "hubpe")
 def test_balancing_changes_no_value_that_is_seen_elsewhere(leak):
     model, feed = language_model(TIED, leak=f", {leak}")
@@ -333,6 +391,16 @@ def test_the_values_of_an_attention_get_8_bits_where_there_is_room(tmp_path):
     assert wide(all_layers=True, keep_int8="k*s, last,", keep_float="large") == {
         "keys": "int8", "last": "int8", "large": None,
     }  # fmt: skip
+
+
+def test_the_last_gated_unit_gets_8_bits_as_far_as_there_is_room(tmp_path):
+    unit = "g{0} = MatMul({1}, gate{0})  a{0} = Relu(g{0})  u{0} = MatMul({1}, up{0})  p{0} = Mul(a{0}, u{0})"
+    unit += "  d{0} = MatMul(p{0}, down{0})  "
+    body = unit.format(1, "x") + unit.format(2, "d1") + "y = MatMul(d2, head)"
+    weights = {f"{name}{k}": noise(64, 64) for k in (1, 2) for name in ("gate", "up", "down")}
+    model = parse(f"g (float[n,64] x) => (y) {{ {body} }}", head=noise(64, 3600), **weights)
+    report = TOOLKIT.convert(model, tmp_path / "m.xml", weights="int4")
+    assert {weight.name for weight in report.weights if weight.format == "int8"} == {"up2", "down2", "head"}
 
 
 def test_weights_that_branches_share_are_stored_once(tmp_path):

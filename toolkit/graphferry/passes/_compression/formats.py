@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphferry.errors import UsageError
 from graphferry.graph import Graph, Node, Value
 from graphferry.graph._runtime_info import PRECISE, Sticky
+from graphferry.passes._compression.sites import Layers
 from graphferry.passes._compression.weights import MOVEMENTS, Weight, find_weights
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_GROUP = 64
 _LANES = 16  # Kernels want groups that are multiples of this, and shorter ones would save little.
-_SPARE = 0.015  # The share by which the weights may grow to keep sensitive ones at 8 bits.
+_SPARE = 0.0175  # The share by which the weights may grow to keep sensitive ones at 8 bits.
 _REACH = 24  # How many nodes are searched between a product and the attention that it feeds.
 
 
@@ -84,9 +85,9 @@ def choose_formats(
     formats = {w: _BY_CHANNEL if w in wide else _grouped(w, bits, group, context) for w in weights}
     if protects:
         spare = _SPARE * sum(format.nbytes(weight) for weight, format in formats.items())
-        for weight in sorted(filter(_makes_values, weights), key=lambda weight: weight.tensor.size):
-            if (spare := spare - _BY_CHANNEL.nbytes(weight) + formats[weight].nbytes(weight)) >= 0:
-                formats[weight] = _BY_CHANNEL
+        for weight in _most_sensitive(weights):
+            if (cost := _BY_CHANNEL.nbytes(weight) - formats[weight].nbytes(weight)) <= spare:
+                formats[weight], spare = _BY_CHANNEL, spare - cost
     return formats
 
 
@@ -110,8 +111,16 @@ def _ends(weights: Sequence[Weight]) -> set[Weight]:
     return set() if ends.issuperset(weights) else ends
 
 
+def _most_sensitive(weights: Sequence[Weight]) -> list[Weight]:
+    """Where 4 bits cost most for their size: a transformer's last gated unit, then attention's values."""
+    values = sorted(filter(_makes_values, reversed(weights)), key=lambda weight: weight.tensor.size)
+    last = next((site for site in reversed(list(Layers(weights).sites())) if site.gate), None)
+    unit = [*last.readers, last.linear, last.gate] if last else []
+    return list(filter(None, unit + values))
+
+
 def _makes_values(weight: Weight) -> bool:
-    """Whether it projects the values of an attention, which is where 4 bits cost most for their size."""
+    """Whether it projects the values of an attention."""
     pending = deque(use.node.outputs[0] for use in weight.uses if use.kind == "product")
     for _ in range(_REACH):
         if not pending:

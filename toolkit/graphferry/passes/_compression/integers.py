@@ -9,6 +9,8 @@ import functools
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from graphferry.graph import Array, ElementType, Graph, Model, Node, Tensor, Value
 from graphferry.opset import Builder
 from graphferry.passes._compression.balance import MAX_FACTOR, Balance
@@ -22,7 +24,7 @@ from graphferry.passes._compression.formats import (
 from graphferry.passes._compression.magnitudes import judge
 from graphferry.passes._compression.precision import mark_precise
 from graphferry.passes._compression.record import CompressedWeight
-from graphferry.passes._compression.streaming import Quantization
+from graphferry.passes._compression.streaming import Quantization, Workspace
 from graphferry.passes._compression.weights import Weight, expose_products, find_weights
 from graphferry.passes._fold import simplify
 
@@ -60,14 +62,13 @@ def quantize_weights(model: Model, context: PassContext) -> bool:
     formats = choose_formats(list(scales), wide, context)
     balance = Balance(formats if context.options["balance"] else ())
     done, total = 0, sum(weight.tensor.nbytes for weight in formats)
-    for readers in balance.sites():
+    for readers in balance.apply():
         context.count("balance-channels")
         context.progress("compressing", done := done + sum(w.tensor.nbytes for w in readers), total)
-    buffers: list[Array] = []
+    workspace = Workspace()
     for weight, format in formats.items():
-        tensor = balance.scaled(weight)
-        parts = _quantize(weight, tensor, format, scales[weight], buffers, context)
-        for value in weight.values if tensor is not weight.tensor else ():
+        parts = _quantize(weight, balance, format, scales[weight], workspace, context)
+        for value in weight.values if balance.changes(weight) else ():
             value.names = ()  # It will not hold what the source's tensor of that name does.
         _replace(weight, format, parts, context)
         if (factors := balance.of_inputs(weight)) is not None:
@@ -105,13 +106,14 @@ def _choose_scales(weights: list[Weight], context: PassContext) -> dict[Weight, 
 
 def _quantize(
     weight: Weight,
-    tensor: Tensor,
+    balance: Balance,
     format: Format,
     scales: _Scales,
-    buffers: list[Array],
+    workspace: Workspace,
     context: PassContext,
 ) -> list[Tensor]:
-    """The lazy codes, scales and zero points of a weight whose balanced elements are `tensor`."""
+    """The lazy codes, scales and zero points of a weight, once it is balanced."""
+    tensor, factors = balance.scaled(weight), balance.of_inputs(weight)
     layer, size = weight.uses[-1].node.name, weight.tensor.nbytes
     record = CompressedWeight(weight.name, layer, f"int{format.bits}", format.group, size, 0)
     inner = 1 if weight.is_used_as("convolution") else math.prod(tensor.shape[weight.axis + 1 :])
@@ -120,8 +122,10 @@ def _quantize(
     )
     assert blocks.fact.value is not None
     limit, on_error = scales.ceiling * MAX_FACTOR, functools.partial(setattr, record, "error")
+    # A factor is the root of its channel's estimated size, so the inputs still stand out by as much again.
+    importance = None if factors is None or format.bits == 8 else np.square(factors)
     parts = Quantization(
-        blocks.fact.value, _CODES[format.bits], scales.type, limit, on_error, buffers
+        blocks.fact.value, _CODES[format.bits], scales.type, limit, on_error, workspace, importance
     ).tensors()
     record.nbytes = sum(part.nbytes for part in parts)
     context.weights.append(record)

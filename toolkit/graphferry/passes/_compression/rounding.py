@@ -46,8 +46,13 @@ def spanning_grid(low: Array, high: Array, top: int, scale_type: ElementType) ->
     return Grid(scales, np.rint(-low / scales).clip(0, top))
 
 
-def searched_grid(block: Array, low: Array, high: Array, top: int, scale_type: ElementType) -> Grid:
-    """For each group the best of a few grids, each centred on it and then refitted by least squares."""
+def searched_grid(
+    block: Array, low: Array, high: Array, top: int, scale_type: ElementType, importance: Array | None
+) -> Grid:
+    """For each group the best of a few grids, each centred on it and then refitted by least squares.
+
+    `importance` broadcasts to the block, and multiplies each squared error. It is at least 1.
+    """
     spanning = np.maximum((high - low) / top, _SMALLEST[scale_type])
     stretches = np.array(_STRETCHES, np.float32).reshape(-1, 1, 1, 1)
     zeros = np.rint(top / 2 - (high + low) / 2 / spanning / stretches).clip(0, top)
@@ -57,7 +62,8 @@ def searched_grid(block: Array, low: Array, high: Array, top: int, scale_type: E
     ):
         np.rint(np.multiply(block, inverse, out=steps), out=steps)
         np.maximum(np.minimum(steps, most, out=steps), least, out=steps)
-        overlaps[k], lengths[k] = _dot(block, steps), _dot(steps, steps)
+        weighted = steps if importance is None else steps * importance
+        overlaps[k], lengths[k] = _dot(block, weighted), _dot(steps, weighted)
     overlaps /= spanning
     ratios = overlaps / np.maximum(lengths, 1)
     explained = overlaps * ratios  # The squared error is the group's own square less this.

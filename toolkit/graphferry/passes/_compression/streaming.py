@@ -1,7 +1,8 @@
 """The codes, scales and zero points of one weight, as lazy tensors that share one read of it.
 
 Walking the codes finds the scales and zero points on the way, and these are kept until they have been
-read in their turn. Any other order of reading gives the same values, at the cost of a second read.
+read in their turn and the next weight is begun. Any other order of reading gives the same values, at the
+cost of a second read.
 """
 
 import math
@@ -9,6 +10,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,11 +28,21 @@ _SHORT_GROUP, _SHORT_ROW, _COLUMNS = 512, 128, 512
 _CODES, _SCALES, _ZEROS = range(3)
 
 
+@dataclass
+class Workspace:
+    """The memory that the weights of one model take over from each other."""
+
+    buffers: list[Array] = field(default_factory=list)
+    """Spare ones, since fresh memory is slow to touch."""
+    finished: "Quantization | None" = None
+    """The last that was read in full. It keeps its grid, since a writer may compare it and read it again."""
+
+
 class Quantization:
     """Quantizes a weight of the shape [outer, group, inner] along its middle axis, whenever it is read.
 
     A magnitude above `limit` raises Misjudged. `on_error` is told the relative error once it is known.
-    The weights of a model share their list of spare `buffers`, since fresh memory is slow to touch.
+    `importance` has an element for each position along the axis that was cut into groups.
     """
 
     def __init__(
@@ -40,12 +52,14 @@ class Quantization:
         scale_type: ElementType,
         limit: float,
         on_error: Callable[[float], None],
-        buffers: list[Array],
+        workspace: Workspace,
+        importance: Array | None = None,
     ) -> None:
         self.weight, self._type, self._scale_type = weight, type, scale_type
         self._top: int = 2**type.bits - 1
-        self._limit, self._on_error, self._buffers = limit, on_error, buffers
+        self._limit, self._on_error, self._workspace = limit, on_error, workspace
         self._grid_shape = (weight.shape[0], 1, weight.shape[2])
+        self._importance = None if importance is None else importance.reshape(-1, weight.shape[1], 1)
         self._lock = threading.RLock()
         self._forget()
 
@@ -60,10 +74,9 @@ class Quantization:
     def read(self, part: int, box: Box) -> Array:
         """A box of the codes, the scales or the zero points."""
         with self._lock:
-            if self._grid is None:
+            while (kept := self._grid) is None:
                 deque(self._walk(), maxlen=0)
-            assert self._grid is not None
-            scales, zeros = (array[_boxes.index((box[0], range(1), box[2]))] for array in self._grid)
+            scales, zeros = (array[_boxes.index((box[0], range(1), box[2]))] for array in kept)
             self._served(part, math.prod(_boxes.extent(box)))
         if part != _CODES:
             return scales if part == _SCALES else zeros.view(self._type.dtype)
@@ -79,13 +92,16 @@ class Quantization:
     def _served(self, part: int, count: int) -> None:
         self._unread[part] -= count
         if max(self._unread) <= 0:
-            self._forget()
+            self._workspace.finished = self
 
     def _forget(self) -> None:
         self._grid: Grid | None = None
         self._unread = [self.weight.size, *[math.prod(self._grid_shape)] * 2]
 
     def _walk(self) -> Iterator[Array]:
+        if finished := self._workspace.finished:
+            self._workspace.finished = None
+            finished._forget()
         weight = self.weight if self.weight.is_piecewise else Tensor.of(self.weight.numpy())
         _, group, inner = weight.shape
         kept = Grid(np.empty(self._grid_shape, self._scale_type.dtype), np.empty(self._grid_shape, np.uint8))
@@ -103,7 +119,9 @@ class Quantization:
         method = self._quantize_rows if inner == 1 and group <= _SHORT_ROW else self._quantize
 
         def quantize(place: Box) -> tuple[Array, Array]:
-            codes, grid, squares = method(_floats(weight, (place[0], range(group), place[2])))
+            if (importance := self._importance) is not None:
+                importance = importance[np.arange(place[0].start, place[0].stop) % len(importance)]
+            codes, grid, squares = method(_floats(weight, (place[0], range(group), place[2])), importance)
             kept.scales[_boxes.index(place)], kept.zeros[_boxes.index(place)] = grid
             return codes, squares
 
@@ -117,17 +135,23 @@ class Quantization:
                 yield codes[0] if len(band) == 1 else np.concatenate(codes, 2), np.sum(squares, 0)
                 band = []
 
-    def _quantize_rows(self, block: Array) -> tuple[Array, Grid, Array]:
+    def _quantize_rows(self, block: Array, importance: Array | None) -> tuple[Array, Grid, Array]:
         """NumPy is slow along short rows, so they are turned into columns, a cacheful at a time."""
         outer, group, _ = block.shape
         width = _COLUMNS if outer % _COLUMNS == 0 else outer
-        codes, grid, squares = self._quantize(block.reshape(-1, width, group).swapaxes(1, 2).copy())
+
+        def turned(rows: Array) -> Array:
+            return rows.reshape(-1, width, group).swapaxes(1, 2).copy()
+
+        codes, grid, squares = self._quantize(
+            turned(block), None if importance is None else turned(importance)
+        )
         return codes.swapaxes(1, 2).reshape(block.shape), Grid(*(x.reshape(-1, 1, 1) for x in grid)), squares
 
-    def _quantize(self, block: Array) -> tuple[Array, Grid, Array]:
+    def _quantize(self, block: Array, importance: Array | None) -> tuple[Array, Grid, Array]:
         low, high = self._checked(*rounding.extremes(block))
         if self._type.bits < 8:
-            grid = rounding.searched_grid(block, low, high, self._top, self._scale_type)
+            grid = rounding.searched_grid(block, low, high, self._top, self._scale_type, importance)
         else:
             grid = rounding.spanning_grid(low, high, self._top, self._scale_type)
         codes = rounding.encode(block, grid, self._top)
@@ -136,13 +160,14 @@ class Quantization:
     def _by_rows(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
         """Groups run down long columns. A slab is held until their ranges are known, or else read again."""
         size = weight.type.nbytes(math.prod(weight.shape[1:]))
-        buffer = self._buffers.pop() if self._buffers else np.empty(MAX_WHOLE_BYTES, np.uint8)
+        buffers = self._workspace.buffers
+        buffer = buffers.pop() if buffers else np.empty(MAX_WHOLE_BYTES, np.uint8)
         held = (
             buffer[:size].view(weight.type.dtype).reshape(weight.shape[1:]) if size <= len(buffer) else None
         )
         for index in range(weight.shape[0]):
             yield from self._slab(weight, index, held, kept)
-        self._buffers.append(buffer)
+        buffers.append(buffer)
 
     def _slab(
         self, weight: Tensor, index: int, held: Array | None, kept: Grid

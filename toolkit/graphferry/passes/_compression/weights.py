@@ -60,10 +60,10 @@ class Weight:
 
 
 def expose_products(graph: Graph, ops: OpSet) -> bool:
-    """Decompose the fused ops that read a float matrix, so that their products show."""
+    """Decompose the fused ops that read float weights, so that their products and norms show."""
     changed = False
     for node in list(graph.walk()):
-        if (node.domain or node.op_type in _HIDING_PRODUCTS) and any(map(_large_floats, node.inputs)):
+        if (node.domain or node.op_type in _HIDING_PRODUCTS) and any(map(_floats, node.inputs)):
             is_lowered = ops.own("lowering", node.op)
             changed |= not is_lowered and decompose(node, ops) is not None
     return changed
@@ -92,10 +92,14 @@ def find_weights(graph: Graph) -> list[Weight]:
     return sorted(weights, key=lambda weight: max(order[use.node] for use in weight.uses))
 
 
-def _large_floats(value: Value | None) -> Tensor | None:
+def _floats(value: Value | None) -> Tensor | None:
     tensor = value and value.fact.value
-    is_large = tensor and tensor.size > SMALL and len(tensor.shape) > 1 and tensor.type in _FLOATS
-    return tensor if is_large else None
+    return tensor if tensor and tensor.type in _FLOATS else None
+
+
+def _large_floats(value: Value) -> Tensor | None:
+    tensor = _floats(value)
+    return tensor if tensor and tensor.size > SMALL and len(tensor.shape) > 1 else None
 
 
 def _widened(constant: Value) -> list[Value]:
