@@ -210,6 +210,16 @@ def test_zip_map_gives_the_scores_and_keeps_the_labels(tmp_path, labels):
     assert json.loads(kept) == {"y": list(*labels.values())}
 
 
+def test_the_advice_on_a_map_as_input_works(tmp_path):
+    model = model_of("DictVectorizer", X, string_vocabulary=list("abcde"))
+    model.graph.input[0].type.CopyFrom(helper.make_map_type_proto(8, helper.make_tensor_type_proto(1, [])))
+    model.graph.node.append(helper.make_node("Neg", ["out0"], ["y"]))
+    model.graph.output[0].name = "y"
+    with pytest.raises(graphferry.GraphferryError, match="--input '") as caught:
+        TOOLKIT.convert(model, tmp_path / "model.xml")
+    check(model, {"out0": X}, expected=[-X], inputs=str(caught.value).split("--input '")[1].split("'")[0])
+
+
 @pytest.mark.parametrize("targets", [1, 2])
 def test_a_leaf_that_is_listed_twice(targets):
     trees = forest("target", 3, 2, 2)

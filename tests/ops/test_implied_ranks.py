@@ -48,9 +48,10 @@ def test_a_list_of_free_length(nodes, output, vector, tmp_path):
 
 @pytest.mark.parametrize("shape", ["n,4,1,1", "n,4,h,w"])
 @pytest.mark.parametrize(("reader", "output"), [("Gemm(a, w)", "y"), ("MatMul(a, w)", "float[n,3] y")])
-def test_a_squeeze_of_all_axes_keeps_the_batch(shape, reader, output):
+def test_a_squeeze_of_all_axes_keeps_the_batch(shape, reader, output, tmp_path):
     model = parse(f"g (float[{shape}] x) => ({output}) {{ a = Squeeze(x) y = {reader} }}", w=W)
     check(model, {"x": noise(2, 4, 1, 1)})
+    assert "a free axis is kept even if it has size 1" in notes(model, tmp_path)
 
 
 def test_a_branch_that_the_declaration_rules_out_gives_nan_when_it_is_taken(tmp_path):

@@ -139,5 +139,6 @@ def zip_map(op: Builder, scores: Value, **labels: Any) -> Value:
 
 @rules.decomposes(f"{ML}.CastMap", f"{ML}.DictVectorizer")
 def from_map(op: Builder, x: Value, **attributes: Any) -> NoReturn:
-    result = op.node.outputs[0].name
-    raise Unsupported(f"a map cannot be an input; make the tensor {result!r} the input instead (--input)")
+    keys = attributes.get("string_vocabulary") or attributes.get("int64_vocabulary") or ()
+    given = f"{op.node.outputs[0].name}[?,{len(keys) or '?'}]{{float32}}"
+    raise Unsupported(f"a map cannot be an input; pass its values as a tensor, with --input {given!r}")

@@ -264,10 +264,10 @@ class RankResolver:
     def _drop_branch(self, node: Node, dead: DeadBranch) -> list[Node]:
         """Fix an If's condition so as to avoid a branch that would fail, or break a declaration."""
         reason = str(dead.fault).partition("\n")[0]
-        if not isinstance(dead.fault, Unexpected):
+        if only_squeezes(node) and any(inner.op == "Squeeze" for inner in node.attributes[dead.name]):
+            self.notes.append(f"node {node.name!r}: a free axis is kept even if it has size 1, as {reason}")
+        elif not isinstance(dead.fault, Unexpected):
             self.warnings.append(f"{node}: its {dead.name} was left out, as it could only fail: {reason}")
-        elif only_squeezes(node) and any(inner.op == "Squeeze" for inner in node.attributes[dead.name]):
-            self.notes.append(f"{node}: a free axis is kept even if it has size 1, as {reason}")
         else:
             risk = "a run that needs it has no valid result, and gives NaN for floats"
             advice = "; --dim or --input can fix the size of the squeezed axis" * only_squeezes(node)
