@@ -1,6 +1,7 @@
 """What the option `chip` changes: the forms of some ops, int8, compressed weights and attention."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -237,14 +238,29 @@ def test_weights_that_are_compressed_on_the_way_stay_so(tmp_path, weights, chip)
 def test_attention_is_fused_on_request_where_the_chip_takes_it(tmp_path, chip, length, mask, causal, port):
     q, k, v = noise(1, 4, length, 8), noise(1, 2, length, 8), noise(1, 2, length, 8, seed=1)
     model, feed = one_node("Attention", q, k, v, mask, opset=23, is_causal=causal)
-    graph = through_air(model, feed, tmp_path, options={"chip": chip, "fused_attention": True}, atol=5e-3)
+    graph = through_air(model, feed, tmp_path, options={"chip": chip, "fuse_attention": True}, atol=5e-3)
     fused = [op for op in graph if op.type == "PromptFlashAttention"]
     assert [[x.name for x in op.inputs if x.source][-1] for op in fused] == [port] * bool(port)
     assert "PromptFlashAttention" not in types_in(exported(model, tmp_path, options={"chip": chip}))
 
 
+def test_attention_that_is_spelled_out_is_fused_only_on_request(tmp_path):
+    text = """g (float[1,2,5,8] q, float[1,2,5,8] k, float[1,2,5,8] v) => (y) {
+        t = Transpose <perm = [0, 1, 3, 2]> (k)  a = MatMul(q, t)  b = Mul(a, scale)
+        p = Softmax <axis = -1> (b)  y = MatMul(p, v) }"""
+    model = parse(text, scale=np.float32(0.3))
+    feed = {name: noise(1, 2, 5, 8, seed=k) for k, name in enumerate("qkv")}
+    graph = through_air(model, feed, tmp_path, options={"chip": "910B", "fuse_attention": True}, atol=5e-3)
+    assert set(types_in(graph)) == {"Cast", "PromptFlashAttention"}
+    onnx.save(model, tmp_path / "model.onnx")
+    assert TOOLKIT.verify(tmp_path / "model.onnx", tmp_path / "model.air").precision == "float16"
+    plain = exported(model, tmp_path, options={"chip": "910B"})
+    assert types_in(plain) == ["Transpose", "BatchMatMulV2", "Mul", "SoftmaxV2", "BatchMatMulV2"]
+
+
 @pytest.mark.parametrize("chip", ["", "310B"])
 def test_fused_attention_needs_a_chip_that_has_it(tmp_path, chip):
+    model, _ = one_node("Attention", *[noise(1, 2, 3, 8)] * 3, opset=23)
     with pytest.raises(UsageError, match="--chip 910B or 310P"):
-        exported(one_node("Relu", noise(2))[0], tmp_path, options={"chip": chip, "fused_attention": True})
+        exported(model, tmp_path, options={"chip": chip, "fuse_attention": True})
     assert not list(tmp_path.iterdir())

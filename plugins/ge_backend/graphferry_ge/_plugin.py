@@ -13,7 +13,6 @@ from graphferry_ge._format import is_text_dump
 
 _OPTIONS = (
     Option("chip", "", "write this chip's own forms, such as int8", choices=sorted(FAMILIES)),
-    Option("fused_attention", False, "write attention as PromptFlashAttention, in float16; needs a chip"),
     Option("external_weights", False, "keep large weights in side files even if the model is under 2 GiB"),
     Option("text_dump", False, "also write the graph in GE's text form, as MODEL.air.txt"),
 )

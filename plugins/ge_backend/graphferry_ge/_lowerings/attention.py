@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from graphferry.errors import Unsupported
+from graphferry.errors import Unsupported, UsageError
 from graphferry.graph import ElementType, Value
 from graphferry.opset import known_dim
 from graphferry_ge._lowerings._target import Ge, GeLowerings
@@ -20,8 +20,10 @@ _MOVES = {"Expand", "Reshape", "Tile", "Unsqueeze"}
 def attention(
     ge: Ge, q: Value, k: Value, v: Value, bias: Value | None = None, *, scale: float, causal: int
 ) -> Value | Sequence[Value | None]:
-    if not ge.options.get("fused_attention") or ge.chip not in ("910B", "310P"):
+    if not ge.options["fuse_attention"]:
         raise Unsupported("")
+    if ge.chip not in ("910B", "310P"):
+        raise UsageError("the option fuse_attention needs a chip that has the op: --chip 910B or 310P")
     if reason := _obstacle(ge.chip, q, k, v, bias, bool(causal)):
         ge.op.warn(f"it is not fused, since {reason}")
         return ge.decomposed()

@@ -7,7 +7,7 @@ a result for every input, so the captures are handed through its body here.
 import math
 from collections.abc import Sequence
 
-from graphferry.errors import InvalidModelError, Unsupported, UsageError
+from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.formats import UniqueNames
 from graphferry.graph import Expr, Graph, Model, Node, Value, bounds, source_names
 from graphferry.plugin import Export
@@ -38,8 +38,6 @@ _LABELLED_NCHW = ("AscendQuant", "AscendDequant")  # On all ports, as by ATC's o
 
 def write(model: Model, export: Export) -> None:
     options, chip = export.options, chip_of(export.options)
-    if options["fused_attention"] and chip not in ("910B", "310P"):
-        raise UsageError("the option fused_attention needs a chip that has the op: --chip 910B or 310P")
     exporter, name = _Exporter(), model.graph.name or "model"
     result = GeModel(exporter.graph(model.graph, name, model.graph.outputs), name)
     if model.metadata:
