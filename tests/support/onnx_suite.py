@@ -1,9 +1,10 @@
-"""Converts ONNX's own operator cases to IR and runs them, in a process that they may crash.
+"""Converts ONNX's own operator cases to IR, directly and through .air, in a process that they may crash.
 
 python -m support.onnx_suite 'GLOB'     from the tests folder, prints the cases that fail
 """
 
 import fnmatch
+import itertools
 import multiprocessing
 import sys
 import tempfile
@@ -14,12 +15,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from lxml import etree
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from graphferry.errors import UnsupportedModelError
+from graphferry_ge.opdesc import load
 from support import _EXACT, TOOLKIT, core, openvino
+from support.atc import miscompiled
 
+ROUTES = (".xml", ".air")
+_KEPT = 16
+_COMPILED = {}
 _RTOL = {"float16": 1e-2, "bfloat16": 3e-2}
 _IR_TYPES = {
     "bool": "boolean", "bfloat16": "bf16", "float8_e4m3fn": "f8e4m3", "float8_e5m2": "f8e5m2",
@@ -42,25 +49,29 @@ def cases():
 
 
 def verdicts(selected):
-    """For each case, its name, then right, refused, wrong, unloadable or crashed, then the details."""
+    """For each case and route: both, then right, refused, miscompiled, wrong and so on, then the details."""
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(1, context)
     try:
-        for name, case in selected.items():
+        for (name, case), route in itertools.product(selected.items(), ROUTES):
             try:
-                yield name, *pool.submit(_judge, case.model, case.data_sets).result()
+                yield name, route, *pool.submit(_judge, case.model, case.data_sets, route).result()
             except BrokenProcessPool:
-                yield name, "crashed", "the process died"
+                yield name, route, "crashed", "the process died"
                 pool = ProcessPoolExecutor(1, context)
     finally:
         pool.shutdown()
 
 
-def _judge(model, data_sets):
+def _judge(model, data_sets, route):
     with tempfile.TemporaryDirectory() as folder:
         xml = Path(folder, "model.xml")
         try:
-            TOOLKIT.convert(model, xml)
+            TOOLKIT.convert(model, written := xml.with_suffix(route))
+            if route == ".air":
+                if faults := miscompiled(load(written).graph):
+                    return "miscompiled", faults[0]
+                TOOLKIT.convert(written, xml)
         except UnsupportedModelError as error:
             return "refused", str(error)
         except Exception as error:  # The models are valid, so any other error is a fault of ours.
@@ -74,8 +85,26 @@ def _judge(model, data_sets):
     return "right", ""
 
 
+def _compiled(xml, graph):
+    """The compiled file, or a recent one that differs only in its inner names.
+
+    Compiling takes most of the time, and the two routes, like a case and its expansion, often meet.
+    """
+    tree, interface = etree.parse(xml), {port.name for port in [*graph.input, *graph.output]}
+    etree.strip_elements(tree, "rt_info")
+    etree.strip_attributes(tree, "name")
+    for port in tree.iter("port"):
+        port.set("names", ",".join(sorted(interface.intersection(port.attrib.pop("names", "").split(",")))))
+    key = etree.tostring(tree), xml.with_suffix(".bin").read_bytes()
+    if key not in _COMPILED:
+        if len(_COMPILED) == _KEPT:
+            del _COMPILED[next(iter(_COMPILED))]
+        _COMPILED[key] = core().compile_model(core().read_model(xml), "CPU", _EXACT)
+    return _COMPILED[key]
+
+
 def _run(xml, graph, data_sets):
-    compiled = core().compile_model(core().read_model(xml), "CPU", _EXACT)
+    compiled = _compiled(xml, graph)
     request = compiled.create_infer_request()
     for inputs, outputs in data_sets:
         for info, value in zip(graph.input, inputs, strict=False):
@@ -125,8 +154,8 @@ def _compare(tensor, expected):
 if __name__ == "__main__":
     everything, counts = cases(), Counter()
     chosen = {name: everything[name] for name in fnmatch.filter(everything, [*sys.argv, "*"][1])}
-    for name, verdict, details in verdicts(chosen):
-        counts[verdict] += 1
+    for name, route, verdict, details in verdicts(chosen):
+        counts[f"{route} {verdict}"] += 1
         if verdict != "right":
-            print(name, verdict, " ".join(details.split())[-200:], sep="\t")
-    print(dict(counts))
+            print(name, route, verdict, " ".join(details.split())[-200:], sep="\t")
+    print(dict(sorted(counts.items())))
