@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Dim, ElementType, Graph, Value, bounds
+from graphferry.graph import Dim, ElementType, Fact, Graph, Value, bounds
 from graphferry.passes._shaping import Shaping
 from graphferry.plugin import Outline
 
@@ -69,12 +69,10 @@ def check_preprocessing(graph: Graph, outline: Outline, label: Path) -> None:
     """Raise if the file takes an image in another type or layout, which one array cannot give to both."""
     for value in graph.inputs:
         own, theirs = value.fact, outline.inputs.get(value.name)
-        if theirs and own.shape and theirs.shape and len(own.shape) == len(theirs.shape) == 4:
-            moved = (own.shape[a] == theirs.shape[b] != theirs.shape[a] for a, b in ((1, 3), (3, 1)))
-            if own.type is not theirs.type or (any(moved) and not _could_be(own.shape, theirs.shape)):
-                raise InvalidModelError(
-                    f"in {label} the input {value.name!r} is {theirs}, not {own}; {SAME_PREPROCESSING}"
-                )
+        if theirs and _is_another_image(own, theirs):
+            raise InvalidModelError(
+                f"in {label} the input {value.name!r} is {theirs}, not {own}; {SAME_PREPROCESSING}"
+            )
 
 
 def changes(graph: Graph, outline: Outline, label: Path) -> Iterator[str]:
@@ -127,9 +125,13 @@ def _is_reshaped(value: Value, outline: Outline) -> bool:
     return own is not None and theirs is not None and list(map(bounds, own)) != list(map(bounds, theirs))
 
 
-def _could_be(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-    """Whether `b` keeps every size that `a` fixes, but for the batch."""
-    return all(x == y for x, y in zip(a[1:], b[1:], strict=True) if isinstance(x, int))
+def _is_another_image(own: Fact, theirs: Fact) -> bool:
+    """Whether two images differ in type, or the channels are first in one and last in the other."""
+    a, b = own.shape or (), theirs.shape or ()
+    if not (own.type and theirs.type and len(a) == len(b) == 4):
+        return False
+    has_moved = any(isinstance(a[old], int) and a[old] == b[new] != b[old] for old, new in ((1, 3), (3, 1)))
+    return own.type is not theirs.type or has_moved
 
 
 def _is_tighter(a: Dim, b: Dim) -> bool:
