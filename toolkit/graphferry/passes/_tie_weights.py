@@ -33,9 +33,9 @@ def tie_weights(model: Model, context: PassContext, *, only_tables: bool = False
     tables: dict[tuple[object, ...], dict[Tensor, None]] = {}
     is_worthwhile = False
     for node in model.graph.walk():
-        if node.op_type == "Gather" and (table := _large_matrix(node.inputs[0])):
+        if node.op == "Gather" and (table := _large_matrix(node.inputs[0])):
             tables.setdefault((table.type, table.shape[::-1]), {})[table] = None
-        elif node.op_type == "MatMul" and _large_matrix(node.inputs[-1]):
+        elif node.op == "MatMul" and _large_matrix(node.inputs[-1]):
             is_worthwhile = True
     rewrites = Rewrites()
 
