@@ -109,3 +109,11 @@ def test_a_shared_constant_has_no_source_names_and_older_releases_get_copies(tmp
     convert(model, path, "2024.6")
     assert layer_types(path).count("Const") == 3
     assert path.with_suffix(".bin").stat().st_size == 8
+
+
+def test_the_phase_of_an_empty_last_bin_is_a_number_when_the_transform_is_spelled_out(tmp_path):
+    nodes = "f = DFT <onesided = 1> (x)"
+    nodes += "  re, im = Split <axis = 2, num_outputs = 2> (f)  q = Div (im, re)  y = Atan (q)"
+    model, feed, _ = case("float[n,2,1] x", nodes, x=np.ones((1, 2, 1), np.float32))
+    convert(model, tmp_path / "m.xml", "2022.3")
+    assert np.isfinite(run_ir(tmp_path / "m.xml", feed)[0]).all()

@@ -80,7 +80,9 @@ def _basis(op: Builder, inputs: Value, outputs: Value, length: Value, inverse: i
     def is_real(multiples: Value) -> Value:
         return op.Equal(op.Mod(op.Mul(multiples, 2), length), 0)
 
-    cos, sin = op.Cos(angles), op.Where(is_real(steps), 0, op.Sin(angles))
+    # Half a turn has float64's sine, as in runtimes' kernels. With 0, an exported phase can come to 0 / 0.
+    sin = op.Where(is_real(steps), op.Mul(angles, math.sin(math.pi) / math.pi), op.Sin(angles))
+    cos = op.Cos(angles)
     basis = op.Concat(op.Concat(cos, sin, axis=3), op.Concat(op.Neg(sin), cos, axis=3), axis=1)
     if inverse and onesided:  # A bin stands for its mirror image too, unless it is its own.
         basis = op.Where(is_real(rows), basis, op.Mul(basis, 2))
