@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import check, noise, parse
+from support import TOOLKIT, check, layer_types, noise, parse
 from support.routes import layers_of
 
 
@@ -234,3 +234,14 @@ def test_factors_after_a_reduction_of_three_axes(axes, factors, keepdims):
 def test_gathering_along_a_new_axis(type, indices):
     nodes = f"c = Cast <to = {type}> (x)  u = Unsqueeze (c, first)  y = Gather (u, indices)"
     check(model_of(("n", "m", 4), nodes, first=[0], indices=indices), {"x": np.trunc(3 * noise(2, 5, 4))})
+
+
+@pytest.mark.parametrize(("axis", "is_constant"), [(0, True), (1, False)])
+def test_a_reshape_that_leaves_free_dims_in_place_has_a_constant_target(axis, is_constant, tmp_path):
+    nodes = "all = Shape (x)  first = Gather (all, axis)  size = Concat <axis = 0> (first, rest)"
+    model = parse(
+        f"g (float[n, m, 4] x) => (y) {{ {nodes}  y = Reshape (x, size) }}", axis=[axis], rest=[-1, 2]
+    )
+    check(model, {"x": noise(3, 5, 4)})
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert ("ShapeOf" not in layer_types(tmp_path / "m.xml")) == is_constant

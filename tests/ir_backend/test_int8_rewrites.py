@@ -70,6 +70,10 @@ def test_only_weights_that_can_overflow_come_with_a_warning(greatest, warnings, 
     assert kernels(tmp_path / "m.xml") == [("FullyConnected", "u8", "i8")]
 
 
+def test_a_file_for_a_gpu_comes_with_no_warning(tmp_path):
+    assert not TOOLKIT.convert(linear_layer(127), tmp_path / "m.xml", options={"device": "GPU"}).warnings
+
+
 @pytest.mark.parametrize(("greatest", "activations"), [(64, "u8"), (-64, "u8"), (127, "f32")])
 def test_a_portable_file_is_right_on_any_processor(greatest, activations, tmp_path):
     model, xml, feed = linear_layer(greatest), tmp_path / "m.xml", {"x": np.full((2, 64), 99, np.float32)}
@@ -148,9 +152,38 @@ def test_a_detector_computes_every_product_in_int8(form, activations, check_quan
 
 def test_a_padded_mean_counts_zeros_and_not_the_lowest_code(check_quantized):
     nodes = """c = Conv (x, w)  r = Relu (c)
-        p = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1> (r)  y = Conv (p, w)"""
+        p = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = 1> (r)
+        y = Conv (p, w)"""
     xml = check_quantized((2, 8, 4, 4), nodes, w=(8, 8, 1, 1))
     assert kernels(xml) == [("Convolution", "u8", "i8")] * 2
+
+
+def test_a_gelu_that_is_spelt_out_is_fused_into_its_convolution(tmp_path):
+    nodes = """q = QuantizeLinear (x, step)  d = DequantizeLinear (q, step)
+        w = DequantizeLinear (codes, step)
+        c = Conv (d, w)  r = QuantizeLinear (c, step)  e = DequantizeLinear (r, step)
+        a = Div (e, root)  b = Erf (a)  s = Add (b, one)  h = Mul (s, half)  y = Mul (e, h)"""
+    numbers = dict(zip(["step", "root", "one", "half"], np.float32([0.125, 2**0.5, 1, 0.5]), strict=True))
+    model = parse(
+        f"g (float[1, 8, 4, 4] x) => (y) {{ {nodes} }}", codes=np.ones((8, 8, 1, 1), "i1"), **numbers
+    )
+    assert TOOLKIT.convert(model, tmp_path / "m.xml").rewrites["int8-propagation"] == 1
+
+
+def test_the_sums_of_an_integer_product_stay_floats_on_their_way_to_a_scale(tmp_path):
+    nodes = """q, s, z = DynamicQuantizeLinear (x)  p = MatMulInteger (q, w, z)
+        f = Cast <to = 1> (p)  y = Mul (f, s)"""
+    model = parse(f"g (float[2, 8] x) => (y) {{ {nodes} }}", w=codes(np.int8, 8, 4) // 2)
+    check(model, {"x": noise(2, 8)})
+    TOOLKIT.convert(model, tmp_path / "m.xml")
+    assert layer_types(tmp_path / "m.xml").count("Convert") == 1
+
+
+def test_a_quantizer_behind_a_reduction_and_a_transpose():
+    nodes = """m = GlobalMaxPool (x)  t = Transpose <perm = [2, 4, 1, 0, 3]> (m)
+        q = QuantizeLinear (t, step)  d = DequantizeLinear (q, step)  y = MatMul (d, w)"""
+    model = parse(f"g (float[n, 1, 4, 1, 1] x) => (y) {{ {nodes} }}", step=np.float32(0.0117), w=noise(1, 2))
+    check(model, {"x": noise(5, 1, 4, 1, 1)})
 
 
 def after_a_product(nodes, outputs="y", **more):

@@ -265,3 +265,37 @@ def test_a_flag_that_starts_as_a_scalar_and_is_assigned_by_adding_a_vector(stop)
         yes=True,
     )
     check(model, {"x": noise(3), "stop": np.int64(stop)}, expected=[noise(3) * 2 ** min(stop + 1, 4)])
+
+
+def three_rounds(step, outputs="last, y", shape="1, 4, 4", **weights):
+    """A loop that carries x as s and t, reads k, and gives rows r."""
+    body = f"body = b (int64 i, bool on, float[] s) => (on, t, r) {{ {step} }}"
+    text = f"g (float[{shape}] x, float[{shape}] k) => (y) {{ {outputs} = Loop <{body}> (n, yes, x) }}"
+    return parse(text, n=np.array(3), yes=np.array(True), **weights)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "r = InstanceNormalization (k, four, four)",
+        "v = Flatten (k)  r = Softmax (v)",
+        "v = Concat <axis = 0> (k, s)  r = Softmax (v)",
+        'r = ScatterND <reduction = "add"> (k, place, four)',
+    ],
+)
+def test_each_round_reads_a_captured_tensor_as_it_was(row):
+    model = three_rounds(f"t = Cos (s)  {row}", four=noise(4), place=ints(0, 1))
+    check(model, {"x": noise(1, 4, 4), "k": noise(1, 4, 4, seed=1)})
+
+
+@pytest.mark.parametrize(("row", "is_kept"), [("Neg (k)", False), ("ReduceSum (t)", True)])
+def test_a_growing_value_whose_last_is_not_used(row, is_kept, tmp_path):
+    model = three_rounds(f"t = Concat <axis = 1> (s, k)  r = {row}")
+    check(model, {"x": noise(1, 4, 4), "k": noise(1, 4, 4, seed=1)})
+    assert ("Concat" in convert(model, tmp_path)[1]) == is_kept
+
+
+def test_a_carried_value_keeps_its_rank_through_a_sequence():
+    step = """q = SplitToSequence (s)  c = ConcatFromSequence <axis = 0> (q)  size = Shape (c)
+        t = Expand (k, size)  r = Neg (c)"""
+    check(three_rounds(step, shape="m"), {"x": noise(5), "k": noise(5, seed=1)})

@@ -42,6 +42,13 @@ def placeholder():
     return case("float[2,3] x", f"y = {op} (n, yes, first)", x=(2, 3), first=(1, 1), n=3, zero=0, yes=True)
 
 
+def constant_rows():
+    nodes = "next = Exp (s)  more = Less (i, one)  row = AveragePool <kernel_shape = [2]> (s)"
+    step = f"body = step (int64 i, bool on, float[1,1,3] s) => (more, next, row) {{ {nodes} }}"
+    nodes = f"last, y = Loop <{step}> (n, yes, w)"
+    return case("float[3] x", nodes, x=(3,), w=(1, 1, 3), n=5, one=1, yes=True)
+
+
 def early_break():
     nodes = "next = Add (s, s)  more = Less (i, two)  row = Neg (s)"
     step = f"body = step (int64 i, bool on, float[65536] s) => (more, next, row) {{ {nodes} }}"
@@ -77,13 +84,7 @@ CASES = {
         n=3,
         yes=True,
     ),
-    "constant-of-free-size": lambda: case(
-        "float[2] x",
-        "m = AveragePool <kernel_shape = [2]> (w)  g = Less (m, zero)  y = NonZero (g)",
-        zero=np.float32(0),
-        x=(2,),
-        w=(4, 8, 64),
-    ),
+    "constant-of-free-size": constant_rows,
     "idle-branch-checked": placeholder,
     "idle-loop-repeats-rows": lambda: case(
         "float[m] x, int64 n",

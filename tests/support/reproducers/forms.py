@@ -6,9 +6,6 @@ CASES = {
     "half-cast-does-not-round": lambda: case(
         "float[2] x", "h = Cast <to = 10> (x)  y = Cast <to = 1> (h)", x=np.float32([1000.1, 2049])
     ),
-    "boolean-cast-of-several-outputs": lambda: case(
-        "int32[n] x", "v, i = TopK (x, k)  y = Cast <to = 9> (v)", x=np.int32([3, 1, 2]), k=[1]
-    ),
     "resize-skips-kept-size": lambda: case(
         "float[1,1,h,w] x",
         'y = Resize <mode = "linear"> (x, "", s)',

@@ -1,6 +1,6 @@
 """The pass that keeps the runtime's int8 rewriting to the patterns that it gets right."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from graphferry_ir._int8.patterns import (
     Form,
     is_bias,
     kernel_weights,
+    operands_of,
 )
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds.fusions.quantizers import pushed_scales
@@ -38,36 +39,40 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
         return False
     forms: dict[Value, Form] = {}
     boundaries: dict[Value, Value] = {}
-    is_warned = False
+    is_watching = context.options.get("device") not in ("GPU", "NPU")  # For the first kernel that overflows.
     for node in list(model.graph.walk()):
-        operands = [x for x in node.inputs if x]
-        given = [forms.get(x, PLAIN) for x in operands]
-        if node.op_type != "FakeQuantize":  # A shift matters only to a quantizer, which would take it in.
-            given = [PLAIN if form is SHIFTED else form for form in given]
-        form = _proven(node, operands, given)
-        if form is SUMS and node.op_type in PRODUCTS and not is_warned and _can_overflow(node):
+        form = _proven(node, forms)
+        if form is SUMS and node.op_type in PRODUCTS and is_watching and _can_overflow(node):
             if context.options["int8"] == "portable":
                 form = None
             else:
-                is_warned = True
+                is_watching = False
                 context.warn(_OVERFLOW)
+        if form is None and _redirect(node, boundaries):  # Those that are there may be enough.
+            form = _proven(node, forms)
         if form is None:
-            for x, held in zip(operands, given, strict=True):
-                if held not in (PLAIN, WEIGHT):
-                    if x not in boundaries:
-                        boundaries[x] = _boundary(x)
-                        context.count(pushed_scales.name)
-                    _redirect(node, x, boundaries[x])
-            form = _scale_of(node, operands, given)
+            for x, held in zip(operands_of(node), _given(node, forms), strict=True):
+                if held not in (PLAIN, WEIGHT) and x not in boundaries:
+                    boundaries[x] = _boundary(x)
+                    context.count(pushed_scales.name)
+            _redirect(node, boundaries)
+            form = _scale_of(node, forms)
         forms.update((y, form) for y in node.outputs if y.fact.type and (y.type.is_float or form is WEIGHT))
     for x, bounded in boundaries.items():  # So that x * sigmoid(x) and the like are still recognised.
         for node in [user for user in x.consumers if user.op_type in IGNORED and user is not bounded.node]:
-            _redirect(node, x, bounded)
+            _redirect(node, {x: bounded})
     return False
 
 
-def _proven(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> Form | None:
+def _given(node: Node, forms: Mapping[Value, Form]) -> list[Form]:
+    """The forms of a layer's operands. A shift matters only to a quantizer, which would take it in."""
+    given = [forms.get(x, PLAIN) for x in operands_of(node)]
+    return [PLAIN if form is SHIFTED and node.op_type != "FakeQuantize" else form for form in given]
+
+
+def _proven(node: Node, forms: Mapping[Value, Form]) -> Form | None:
     """The form of a layer's results, if it may read its operands as they are."""
+    operands, given = operands_of(node), _given(node, forms)
     if all(form is WEIGHT for form in given):
         return WEIGHT
     if node.op_type in IGNORED:
@@ -78,9 +83,9 @@ def _proven(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> For
     return rule(node, given) if rule else None
 
 
-def _scale_of(node: Node, operands: Sequence[Value], given: Sequence[Form]) -> Form:
+def _scale_of(node: Node, forms: Mapping[Value, Form]) -> Form:
     """The form of the results of a layer that reads plain floats."""
-    op_type = node.op_type
+    op_type, operands, given = node.op_type, operands_of(node), _given(node, forms)
     if op_type == "FakeQuantize":
         return CODES
     if op_type in ("Divide", "Multiply") and WEIGHT in given:
@@ -118,5 +123,8 @@ def _boundary(x: Value) -> Value:
     return power.outputs[0]
 
 
-def _redirect(node: Node, old: Value, new: Value) -> None:
-    node.set_inputs([new if x is old else x for x in node.inputs])
+def _redirect(node: Node, boundaries: Mapping[Value, Value]) -> bool:
+    """Make a layer read its operands behind their boundaries, and say whether any has one."""
+    if is_bounded := any(x in boundaries for x in node.inputs):
+        node.set_inputs([x and boundaries.get(x, x) for x in node.inputs])
+    return is_bounded

@@ -77,7 +77,7 @@ def kernel_weights(node: Node) -> Tensor | None:
 @_rule("Convolution ConvolutionBackpropData GroupConvolution")
 def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
     """Grouped volumes are wrong in int8, and so is a transposed convolution of signed codes."""
-    x = _operands(node)[0]
+    x = operands_of(node)[0]
     if forms[0] is not CODES or not kernel_weights(node):
         return None
     if node.op_type == "ConvolutionBackpropData":
@@ -88,7 +88,7 @@ def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
 @_rule("MatMul")
 def product(node: Node, forms: Sequence[Form]) -> Form | None:
     """Two activations are multiplied in floats. With a zero point on the second, the runtime sees to that."""
-    a, b = _operands(node)
+    a, b = operands_of(node)
     if min(a.rank, b.rank) < 2 or node.attributes["transpose_a"]:
         return None
     if forms[0] is CODES and kernel_weights(node):
@@ -101,13 +101,13 @@ def product(node: Node, forms: Sequence[Form]) -> Form | None:
 @_rule("FakeQuantize")
 def quantizer(node: Node, forms: Sequence[Form]) -> Form | None:
     if forms[0] is CODES:
-        return CODES if _is_kept(node, _operands(node)[0]) else None
+        return CODES if _is_kept(node, operands_of(node)[0]) else None
     return None if forms[0] in (SCALED, SHIFTED) else CODES
 
 
 @_rule("Add")
 def sum_(node: Node, forms: Sequence[Form]) -> Form | None:
-    a, b = _operands(node)
+    a, b = operands_of(node)
     if forms == [SUMS, WEIGHT] and is_bias(a, b):
         return SUMS
     if forms[0] in (SCALED, UNIFORM) and forms[1] is WEIGHT and a.shape == node.outputs[0].shape:
@@ -133,7 +133,7 @@ def rectifier(node: Node, forms: Sequence[Form]) -> Form | None:
 @_rule("Convert")
 def change_of_float_type(node: Node, forms: Sequence[Form]) -> Form | None:
     """The device computes halves as float32, and drops the layer."""
-    return forms[0] if _operands(node)[0].type.is_float and node.outputs[0].type.is_float else None
+    return forms[0] if operands_of(node)[0].type.is_float and node.outputs[0].type.is_float else None
 
 
 @_rule("MaxPool Reshape Squeeze Transpose Unsqueeze VariadicSplit")
@@ -152,10 +152,10 @@ def join(node: Node, forms: Sequence[Form]) -> Form | None:
     if {*forms} != {CODES} or not is_along_channels or not _is_quantized(node):
         return None
     quantizers = (user for user in node.outputs[0].consumers if user.op_type == "FakeQuantize")
-    return SUMS if all(_is_kept(q, x) for q in quantizers for x in _operands(node)) else None
+    return SUMS if all(_is_kept(q, x) for q in quantizers for x in operands_of(node)) else None
 
 
-def _operands(node: Node) -> list[Value]:
+def operands_of(node: Node) -> list[Value]:
     return [x for x in node.inputs if x]
 
 
@@ -170,7 +170,7 @@ def is_bias(sums: Value, bias: Value) -> bool:
     shape, product = bias.fact.static_shape, sums.node
     if not product or product.op_type not in PRODUCTS or shape is None or sums.fact.shape is None:
         return False
-    if len(shape) > sums.rank or len(_operands(product)[1].fact.shape or ()) < 2:
+    if len(shape) > sums.rank or len(operands_of(product)[1].fact.shape or ()) < 2:
         return False
     axis = -1 if product.op_type == "MatMul" else 1
     return math.prod(shape) == ((1,) * sums.rank + shape)[-sums.rank :][axis] == sums.shape[axis]
@@ -179,7 +179,7 @@ def is_bias(sums: Value, bias: Value) -> bool:
 def _range_of(codes: Value) -> tuple[float, float]:
     """The numbers that the least and the greatest code stand for."""
     while codes.node and codes.node.op_type != "FakeQuantize":
-        codes = _operands(codes.node)[0]
+        codes = operands_of(codes.node)[0]
     assert codes.node is not None
     low, high = (number_in(limit) or 0 for limit in codes.node.inputs[3:])
     return low, high

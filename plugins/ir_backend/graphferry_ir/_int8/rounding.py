@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from graphferry.graph import Model, Node, RuntimeAttribute, Value
 from graphferry.plugin import PassContext
 
+INTEGER_PRODUCTS = frozenset({"ConvInteger", "MatMulInteger"})
+
 _KEY = "rounds_freely"
 _PRODUCT = re.compile("Attention|Conv|Gemm|MatMul")
 _DECIDING = frozenset("Equal Greater GreaterOrEqual Less LessOrEqual".split())
@@ -40,6 +42,8 @@ def mark_free_rounding(model: Model, context: PassContext) -> bool:
     shown = {y for graph in graphs for y in graph.outputs if not _is_float(y)}
     for node in reversed(nodes):
         shows = not shown.isdisjoint(node.outputs)
+        if node.op in INTEGER_PRODUCTS:  # Their sums are whole, so they have nothing to round.
+            node.rt_info[_KEY] = _Free()
         if _ROUNDING.match(node.op_type):
             if not shows:
                 node.rt_info[_KEY] = _Free()

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Node, Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._int8.rounding import rounds_freely
+from graphferry_ir._int8.rounding import INTEGER_PRODUCTS, rounds_freely
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds._neighbours import coming_from, ir_ops, is_weight, sources
 
@@ -16,6 +16,7 @@ _LOWEST = {ElementType.UINT8: 0, ElementType.INT8: -128}
 _LEVELS = 256
 _STEPS = 1e-30, 1e30  # Between these, the limits and the reciprocal are normal numbers.
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
+_WHOLE = ir_ops("Clamp Convolution GroupConvolution MatMul")
 _MOVED = coming_from(
     ["ir.FakeQuantize"],
     ir_ops(
@@ -34,7 +35,7 @@ def quantize(
     if not rounds_freely(ir.node) or not x.type.is_float or is_weight(x):
         raise Unsupported
     real = _real_range(type, scale, zero_point)
-    if any(node.op in ("ConvInteger", "MatMulInteger") for node in ir.node.outputs[0].consumers):
+    if any(node.op in INTEGER_PRODUCTS for node in ir.node.outputs[0].consumers):
         raise Unsupported  # These compute in floats, so the int8 rewriting would have nothing to gain.
     op, is_given, x = ir.op, x.node is None, ir.op.cast(x, _FLOAT)
     if is_given:  # It may well lie on a tie, which FakeQuantize rounds after adding the zero point.
@@ -72,12 +73,12 @@ def dequantize_recurrent_weights(
 
 
 @lowers("Cast")
-def widen_codes(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
-    """A quantizer's codes are whole floats before they are narrowed, and an integer product wants them so."""
-    if to != _FLOAT or x.type not in _LOWEST or not x.node or not rounds_freely(x.node):
+def skip_integers(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
+    """A quantizer's codes and an integer product's sums are whole floats before they are made integers."""
+    if to != _FLOAT or not x.type.is_integer or not x.node or not rounds_freely(x.node):
         raise Unsupported
     whole = x.node.inputs[0] if x.node.op == "ir.Convert" else None
-    if not whole or not whole.node or whole.node.op != "ir.Clamp" or whole.type is not _FLOAT:
+    if not whole or not whole.node or whole.node.op not in _WHOLE or whole.type is not _FLOAT:
         raise Unsupported
     return whole
 

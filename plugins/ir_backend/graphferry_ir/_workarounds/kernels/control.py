@@ -1,7 +1,7 @@
 """Where the runtime loses or overwrites what If and Loop hand on."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Graph, Value
 from graphferry.opset import Builder, Lowerings, Target
 from graphferry_ir._lowerings.control import emit_loop, if_, loop_control, never_breaks
-from graphferry_ir._workarounds._workaround import Workaround, flag_from
+from graphferry_ir._workarounds._workaround import Workaround, any_input, flag_from
 
 lowers = Lowerings()
 
@@ -65,9 +65,7 @@ def guarded_loop(
     op, carried, outputs = ir.op, len(operands) - ir.node.captures, ir.node.outputs
     count, runs = loop_control(op, count, condition)
     body = body.copy()
-    states = body.inputs[2 : 2 + carried]
-    unchanged = {k for k, state in enumerate(states) if state is _origin(body.outputs[1 + k])}
-    changing = [k for k, state in enumerate(states) if state.fact.shape != operands[k].fact.shape]
+    changing = [k for k in range(carried) if body.inputs[2 + k].fact.shape != operands[k].fact.shape]
     _read_all_states(ir, body, carried)
     _copy_handed_on(ir, body, carried)
     if count and not never_breaks(body) and _is_too_much(count, body, carried) and reserved_rows.applies(ir):
@@ -75,17 +73,13 @@ def guarded_loop(
         operands = (*operands, count)
         count = None
     results = list(emit_loop(ir, count, runs, _with_open_sizes(ir, operands, body, changing), body, carried))
-    sizes = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
-    used = [y.index for y in outputs if y.is_used]
-    for k in used:
-        if k in unchanged and unchanged_state.applies(ir):
-            results[k] = operands[k]
-        elif k >= carried and outputs[k].fact.shape and not runs.ints() and stale_rows.applies(ir):
-            results[k] = _either(op, runs, results[k], _no_rows(op, results[k], sizes))
+    places = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
+    for k, old in enumerate(outputs[carried:], carried):
+        if old.is_used and old.fact.shape and not runs.ints() and stale_rows.applies(ir):
+            results[k] = _either(op, runs, results[k], _no_rows(op, results[k], places))
     if (lost := [results[k] for k in changing if not outputs[k].is_used]) and fixed_state.applies(ir):
         flag = flag_from(op, *lost)
-        for k in used:
-            results[k] = op.Where(flag, results[k], results[k])
+        return [op.Where(flag, y, y) if old.is_used else y for old, y in zip(outputs, results, strict=True)]
     return results
 
 
@@ -95,21 +89,31 @@ def without_dead_results(
 ) -> list[Value | None]:
     """Drop the rows and carried values that nothing depends on, so that the runtime finds none to drop."""
     outputs, carried = ir.node.outputs, len(operands) - ir.node.captures
-    needed = _needed(body, carried, [y.index for y in outputs if y.is_used])
-    kept = [k for k, y in enumerate(outputs) if y.is_used or (k < carried and body.inputs[2 + k] in needed)]
-    if len(kept) in (0, len(outputs)):
+    used = {y.index for y in outputs if y.is_used}
+    unchanged = {k for k in used if k < carried and body.inputs[2 + k] is _origin(body.outputs[1 + k])}
+    given = {k: operands[k] for k in unchanged} if unchanged and unchanged_state.applies(ir) else {}
+    used -= given.keys()
+    needed = _needed(body, carried, used)
+    kept = [k for k in range(len(outputs)) if k in used or (k < carried and body.inputs[2 + k] in needed)]
+    if not given and len(kept) in (0, len(outputs)):
         raise Unsupported
-    body, states = body.copy(), [k for k in kept if k < carried]
+    if used:
+        live = count, condition, *(operands[k] for k in kept if k < carried), *operands[carried:]
+        smaller = _reduced(body, carried, kept)
+        made = ir.op.many("Loop", len(kept), *live, body=smaller, captures=ir.node.captures)
+        given = dict(zip(kept, made, strict=True)) | given
+    return [given.get(k) for k in range(len(outputs))]
+
+
+def _reduced(body: Graph, carried: int, kept: Sequence[int]) -> Graph:
+    """A copy of a body for only some of its loop's results."""
+    body = body.copy()
     body.set_outputs([body.outputs[0], *(body.outputs[1 + k] for k in kept)])
     for node in reversed(body):
         if not any(y.is_used for y in node.outputs):
             body.remove(node)
-    body.inputs[2 : 2 + carried] = [body.inputs[2 + k] for k in states]
-    live = count, condition, *(operands[k] for k in states), *operands[carried:]
-    results = dict(
-        zip(kept, ir.op.many("Loop", len(kept), *live, body=body, captures=ir.node.captures), strict=True)
-    )
-    return [results.get(k) for k in range(len(outputs))]
+    body.inputs[2 : 2 + carried] = [body.inputs[2 + k] for k in kept if k < carried]
+    return body
 
 
 def _free_axes(x: Value) -> list[int]:
@@ -126,17 +130,12 @@ def _kept_alive(ir: Target, y: Value) -> Value:
 
 def _with_open_sizes(ir: Target, operands: Sequence[Value], body: Graph, changing: list[int]) -> list[Value]:
     """Hide the first sizes of the changing states that an If reads. Those of an empty one cannot be."""
-    op, firsts = ir.op, list(operands)
-    given = next((value for value in op.graph.inputs if value.fact.type and value.type.bits >= 8), None)
+    op, firsts, given = ir.op, list(operands), any_input(ir.op.graph)
     for k in changing:
         state, sizes = body.inputs[2 + k], firsts[k].fact.shape or [0]
         can_hide = 0 not in sizes and state.fact.shape and state.type.bits
-        if (
-            given
-            and can_hide
-            and any(r.op == "If" for r in state.consumers)
-            and checked_placeholder.applies(ir)
-        ):
+        is_checked = any(reader.op == "If" for reader in state.consumers)
+        if given and can_hide and is_checked and checked_placeholder.applies(ir):
             shape = op.Shape(firsts[k])
             unforeseen = op.Where(flag_from(op, given), shape, shape)
             firsts[k] = ir.Reshape(firsts[k], unforeseen, special_zero=False, out=state.fact)
@@ -183,7 +182,7 @@ def _origin(value: Value) -> Value:
     return value
 
 
-def _needed(body: Graph, carried: int, results: Sequence[int]) -> set[Value]:
+def _needed(body: Graph, carried: int, results: Iterable[int]) -> set[Value]:
     """The values of a body that its condition and some of the loop's results depend on."""
     following = dict(zip(body.inputs[2 : 2 + carried], body.outputs[1:], strict=False))
     pending, needed = [body.outputs[0], *(body.outputs[1 + k] for k in results)], set[Value]()
@@ -206,8 +205,9 @@ def _break_at_count(op: Builder, count: Value) -> None:
     body.set_outputs([op.And(body.outputs[0], is_short), *body.outputs[1:]])
 
 
-def _no_rows(op: Builder, rows: Value, known: Mapping[Dim, tuple[Value, int]]) -> Value:
-    dims = (d if isinstance(d, int) else op.dim(*known[d]) if d in known else 0 for d in rows.shape[1:])
+def _no_rows(op: Builder, rows: Value, places: Mapping[Dim, tuple[Value, int]]) -> Value:
+    """An empty stack of such rows. `places` says which operand has a dim, and where."""
+    dims = (d if isinstance(d, int) else op.dim(*places[d]) if d in places else 0 for d in rows.shape[1:])
     return op.Expand(op.constant(np.zeros((), rows.type.dtype)), op.dims(0, *dims))
 
 
