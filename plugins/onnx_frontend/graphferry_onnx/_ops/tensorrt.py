@@ -53,15 +53,14 @@ def _detect(
     rivals = op.Reshape(scores, [op.dim(sets, 0), -1, anchors])
     kept = op.NonMaxSuppression(sets, rivals, [keep], [overlap], [least])
     places = op.ReduceSum(op.Mul(kept, [op.Mul(op.dim(rivals, 1), anchors), anchors, 1]), [1], keepdims=0)
-    flat = op.Pad(op.Reshape(scores, [-1]), [0, 1])
-    places = op.Concat(places, [op.Size(scores)], axis=0)  # A spare, so that there is always one.
-    survivors = op.ScatterElements(
-        op.Expand(op.constant(-math.inf), op.Shape(flat)), places, op.Gather(flat, places)
-    )
-    survivors = op.Reshape(op.Slice(survivors, [0], [-1]), [images, op.Mul(classes, anchors)])
-    best, chosen = op.many("TopK", 2, op.Pad(survivors, [0, 0, 0, keep], -math.inf), [keep], axis=1)
+    # Each image ranks its own survivors. Spares of no image fill the list up, so that there are enough.
+    places, size = op.Pad(places, [0, keep], -1), op.Mul(classes, anchors)
+    owners = op.Where(op.Less(places, 0), -1, op.Div(places, size))
+    is_own = op.Equal(owners, op.Unsqueeze(op.Range(0, images, 1), [1]))
+    survivors = op.Where(is_own, op.Gather(op.Reshape(scores, [-1]), places), -math.inf)
+    best, order = op.many("TopK", 2, survivors, [keep], axis=1)
     is_valid = op.Greater(best, -3e38)
-    chosen = op.Where(is_valid, chosen, 0)
+    chosen = op.Where(is_valid, op.Mod(op.Gather(places, order), size), 0)
     rows = op.Unsqueeze(op.Mod(chosen, op.Mul(op.dim(boxes, 1), anchors)), [2])
     corners = op.GatherElements(op.Reshape(boxes, [0, -1, 4]), op.Expand(rows, [1, 1, 4]), axis=1)
     return _Detections(
