@@ -65,6 +65,8 @@ class Frontend:
     recognizes: Callable[[bytes], bool] | None = None
     accepts: Callable[[object], bool] | None = None
     options: Sequence[Option] = ()
+    is_fallback: bool = False
+    """Whether it gives way to another frontend that claims the same source."""
 
     def __post_init__(self) -> None:
         _check_suffixes(self)
@@ -93,6 +95,8 @@ class Backend:
     """If given, the destination is a folder, and `export.path` is the file of this name in it."""
     aliases: Sequence[str] = ()
     """Other names, in lower case, that people call it by. Its suffixes count as such already."""
+    is_fallback: bool = False
+    """Whether it gives way to another backend that claims its name or suffix."""
 
     def __post_init__(self) -> None:
         _check_suffixes(self)

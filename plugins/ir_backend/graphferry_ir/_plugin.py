@@ -27,13 +27,13 @@ def graphferry_backends() -> list[Backend]:
     genai = replace(ir, name="genai", suffixes=[], write=_write_folder, main_file="openvino_model.xml")
     return [
         replace(ir, aliases=["openvino", "ov"], wants=[*wants, "states"]),
-        replace(genai, wants=[*wants, "decoder"]),
+        replace(genai, wants=[*wants, "decoder"], is_fallback=True),
     ]
 
 
 @hookimpl
 def graphferry_frontends() -> list[Frontend]:
-    return [Frontend("ir", [".xml"], _read, recognizes=_recognizes)]
+    return [Frontend("ir", [".xml"], _read, recognizes=_recognizes, is_fallback=True)]
 
 
 @hookimpl(trylast=True)

@@ -31,7 +31,7 @@ def graphferry_backends() -> list[Backend]:
         Option("opset", 0, "The opset to write. By default it is the source's, or the nearest that will do."),
         Option("external_weights", False, "Keep large weights in MODEL.onnx.data even below 2 GB."),
     )
-    return [Backend("onnx", [".onnx"], _write, options=options, wants=["tie-tables"])]
+    return [Backend("onnx", [".onnx"], _write, options=options, wants=["tie-tables"], is_fallback=True)]
 
 
 @hookimpl(trylast=True)
@@ -41,7 +41,10 @@ def graphferry_lowerings(backend: str) -> list[Lowerings]:
 
 @hookimpl(tryfirst=True)
 def graphferry_passes() -> list[Pass]:
-    return [Pass("keep-foreign-ops", "simplified", _keep_foreign_ops, backend="onnx")]
+    def is_ours(options: Mapping[str, Any]) -> bool:
+        return "external_weights" in options  # Another plugin's backend may have taken the name.
+
+    return [Pass("keep-foreign-ops", "simplified", _keep_foreign_ops, backend="onnx", when=is_ours)]
 
 
 @hookimpl(trylast=True)

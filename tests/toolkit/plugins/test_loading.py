@@ -230,3 +230,16 @@ def test_a_plugin_in_a_zip_is_found(install, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path / "bundle.zip"), *sys.path[1:]])
     (found,) = [plugin for plugin in Toolkit().plugins() if plugin.name == "text"]
     assert (found.version, found.backends[0].name) == ("1.2", "text")
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("onnx", ".onnx"), ("other", ".onnx"), ("genai", ".txt")])
+def test_a_fallback_gives_way_to_a_plugin_s_backend(install, command, name, suffix):
+    install("rival", BACKEND.format(name=name, suffix=suffix))
+    assert command(f"convert m.onnx out{suffix}").exit_code == 0
+    assert "rival_plugin" in Path(f"out{suffix}").read_text()
+
+
+def test_the_ir_reader_gives_way_to_a_plugin_s(install, command):
+    assert command("convert m.onnx m.xml").exit_code == 0
+    install("rival", HOOK("", "graphferry_frontends()", "return [Frontend('other', ['.xml'], lambda *_: 1)]"))
+    assert "its frontend 'other' returned" in command("convert m.xml m.air").stderr

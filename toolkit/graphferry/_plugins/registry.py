@@ -110,6 +110,7 @@ class Registry:
 
     def only(self, claimants: Sequence[_Format], claim: str) -> _Format | None:
         """The one frontend, backend or runner that claims something, if any does. Two are an error."""
+        claimants = [c for c in claimants if not getattr(c, "is_fallback", False)] or claimants
         if len(claimants) < 2:
             return claimants[0] if claimants else None
         owners = sorted(self.owner(claimant) for claimant in claimants)

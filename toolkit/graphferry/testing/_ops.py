@@ -34,7 +34,8 @@ def check_op(
 
     1. Its facts hold for them, also when the first axis of its first input is free.
     2. Its evaluation and each of its decompositions compute them.
-    3. It converts for `backends`, by default all that lower, and those files that can be run give them.
+    3. It converts for `backends`, by default all that lower and are no fallback, and those files that can
+       be run give them.
 
     The operands at the positions in `constant` are weights, the others inputs, and None is omitted.
     """
@@ -47,7 +48,7 @@ def check_op(
     for free in (False, True):
         _check_facts(case, free)
     if backends is None:
-        backends = [backend.name for backend in toolkit._registry.backends if backend.lowers]
+        backends = [b.name for b in toolkit._registry.backends if b.lowers and not b.is_fallback]
     compared = False
     for way, results in (*_computed(case), *_converted(case, toolkit, backends)):
         assert len(results) >= len(expected), f"{way} gives only {len(results)} outputs"
