@@ -17,8 +17,8 @@ class Decoder:
     """The traits of a model. `build` makes it, and `reference` runs it without any conversion."""
 
     attention: str = "guarded"  # Or swapped, filled, folded, grouped, standard, builder.
-    positions: str = "input"  # Or counted, sliced, summed, learned, stretched, none.
-    mask: str = "causal"  # Or window, alibi, prefix, chunked, dilated, late, sinks, none.
+    positions: str = "input"  # Or counted, sliced, summed, learned, stretched, placed, none.
+    mask: str = "causal"  # Or window, alibi, prefix, chunked, dilated, late, far, sinks, none.
     window: int = 5
     groups: int = 2
     softcap: float = 0.0
@@ -27,6 +27,7 @@ class Decoder:
     batch: int | str = "batch"
     dtype: type = np.float32
     is_named: bool = True
+    has_echo: bool = False  # Whether each token is mixed with the one before, which a further state keeps.
     prompt_mask: str = ""  # If given, the model is merged, and this is the mask of its branch for prompts.
 
     @property
@@ -47,13 +48,16 @@ class Decoder:
         shapes |= {mask: [self.batch, "total"]} if self.has_mask else {}
         shapes |= {positions: shapes[tokens]} if self.positions in ("input", "learned") else {}
         inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, s) for name, s in shapes.items()]
+        shapes = {"cache_position": ["length"]} if self.positions == "placed" else {}
+        inputs += [helper.make_tensor_value_info(name, TensorProto.INT64, s) for name, s in shapes.items()]
         kind, shape = (
             helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype)),
             self.cache_shape(self.batch, "past"),
         )
         shape[3] = "head" if self.attention == "builder" else shape[3]
         inputs += [helper.make_tensor_value_info(name, kind, shape) for name in self.caches]
-        results = [logits, *self.caches.values()]
+        inputs += [helper.make_tensor_value_info("echo", kind, [self.batch, 1, WIDTH])] * self.has_echo
+        results = [logits, *self.caches.values(), *["last"] * self.has_echo]
         if self.prompt_mask:
             inputs.append(helper.make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1]))
             then = _Spelling(self, "then", has_past=True).graph([], [f"then.{x}" for x in results])
@@ -71,13 +75,14 @@ class Decoder:
     def reference(self, prompt, steps):
         """The logits of the last token of a prompt and of each greedy step after it, from onnxruntime."""
         model, found, total = self.build(), [], len(prompt)
-        caches, tokens = [np.zeros(self.cache_shape(1, 0), self.dtype)] * 4, prompt
+        states = [np.zeros(self.cache_shape(1, 0), self.dtype)] * 4 + [np.zeros((1, 1, WIDTH), self.dtype)]
+        tokens = prompt
         for _ in range(steps):
-            feed = dict(
-                zip(self.names, [[tokens], [[1] * total], [range(total - len(tokens), total)]], strict=False)
-            )
-            feed |= dict(zip(self.caches, caches, strict=True)) | {"use_cache_branch": [bool(found)]}
-            logits, *caches = run_onnx(model, {x.name: feed[x.name] for x in model.graph.input})
+            places = list(range(total - len(tokens), total))
+            feed = dict(zip(self.names, [[tokens], [[1] * total], [places]], strict=False))
+            feed |= dict(zip([*self.caches, "echo"], states, strict=False))
+            feed |= {"use_cache_branch": [bool(found)], "cache_position": places}
+            logits, *states = run_onnx(model, {x.name: feed[x.name] for x in model.graph.input})
             found.append(logits[0, -1].astype(np.float32))
             tokens, total = [int(found[-1].argmax())], total + 1
         return np.array(found)
@@ -126,12 +131,17 @@ class _Spelling:
         self.total = self.Add(self.past, self.length)
         x, caches = self.Gather(self.weight(WORDS, WIDTH) * 6, tokens), []
         x, self.angles = self.placed(x)
+        echoes = []
+        if traits.has_echo:
+            both = self.Concat("echo", x, axis=1)
+            x, echoes = self.Add(x, self.Slice(both, [0], [-1], [1])), [self.Slice(both, [-1], [2**62], [1])]
         for layer in range(2):
             y, *presents = self.attend(x, list(traits.caches)[2 * layer : 2 * layer + 2])
             parallel = self.Tanh(self.MatMul(x, self.weight(WIDTH, WIDTH)))
             x = self.Tanh(self.Add(self.Add(x, self.MatMul(y, self.weight(HEADS * HEAD, WIDTH))), parallel))
             caches += presents
-        for value, name in zip([self.MatMul(x, self.weight(WIDTH, WORDS)), *caches], names, strict=True):
+        logits = self.MatMul(x, self.weight(WIDTH, WORDS))
+        for value, name in zip([logits, *caches, *echoes], names, strict=True):
             self.nodes.append(helper.make_node("Identity", [value], [name]))
         outputs = map(helper.make_empty_tensor_value_info, names)
         return helper.make_graph(self.nodes, self.prefix, inputs, outputs, self.weights)
@@ -150,7 +160,8 @@ class _Spelling:
             )
         if kind == "none":
             return x, None
-        places = given if kind == "input" else self.Unsqueeze(self.Range(self.past, self.total, 1), [0])
+        counted = "cache_position" if kind == "placed" else self.Range(self.past, self.total, 1)
+        places = given if kind == "input" else self.Unsqueeze(counted, [0])
         angles = self.Mul(self.Cast(self.Unsqueeze(places, [1, 3]), to=self.kind), rates)
         if kind == "stretched":
             angles = self.Where(self.Greater(self.total, 16), self.Mul(angles, 0.5), angles)
@@ -176,6 +187,7 @@ class _Spelling:
         limits = {
             "window": lambda: self.Less(back, window),
             "chunked": lambda: self.Equal(self.Div(keys, window), self.Div(queries, window)),
+            "far": lambda: self.Less(self.Cast(back, to=self.kind), float(window)),
             "dilated": lambda: self.Equal(self.Mod(back, 2), 0),
             "late": lambda: self.Or(self.Less(queries, window), self.Greater(keys, 0)),
         }
@@ -280,6 +292,7 @@ PAGED = {
     "window": Decoder(mask="window"),
     "alibi": Decoder("filled", "none", "alibi"),
     "builder": Decoder("builder", "none", "window"),
+    "cache_position": Decoder(positions="placed"),
     "unusual names": Decoder(is_named=False),
     "merged": Decoder(mask="none", prompt_mask="causal"),
 }
@@ -290,5 +303,6 @@ UNPAGED = {
     "softcap": Decoder("swapped", softcap=1.5),
     "stretched positions": Decoder(positions="stretched"),
     "sinks": Decoder("builder", "none", "sinks"),
+    "a state of fixed size": Decoder(has_echo=True),
 }
 """Models that it would get wrong."""

@@ -1,8 +1,10 @@
 """Language models: their caches become state, and their masks are described rightly."""
 
+import re
+
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from graphferry.errors import Unsupported
 from support import TOOLKIT, core, layer_types, parse
@@ -38,12 +40,8 @@ def check_generation(decoder, xml, prompts, tolerance=2e-4):
 def test_a_causal_decoder_is_rebuilt_for_paged_attention(name, tmp_path):
     xml, notes = convert(PAGED[name], tmp_path)
     types = layer_types(xml)
-    assert [types.count(t) for t in ("Parameter", "Result", "ReadValue", "ScaledDotProductAttention")] == [
-        4,
-        1,
-        4,
-        2,
-    ]
+    counts = {"Parameter": 4, "Result": 1, "ReadValue": 4, "ScaledDotProductAttention": 2}
+    assert {type: types.count(type) for type in counts} == counts
     assert "Both of GenAI's attention backends" in notes
     check_generation(PAGED[name], xml, PROMPTS[:2])
 
@@ -52,8 +50,8 @@ def test_a_causal_decoder_is_rebuilt_for_paged_attention(name, tmp_path):
 def test_any_other_decoder_keeps_its_meaning(name, tmp_path):
     xml, notes = convert(UNPAGED[name], tmp_path)
     assert "Paged attention will not load" in notes
-    # These three count places from the first token, padded or not, as their sources do.
-    is_absolute = name in ("prefix", "chunked", "stretched positions")
+    # These see padding, as their sources do.
+    is_absolute = name in ("prefix", "chunked", "stretched positions", "a state of fixed size")
     check_generation(UNPAGED[name], xml, [PROMPTS[1], PROMPTS[1][::-1]] if is_absolute else PROMPTS[:2])
 
 
@@ -67,6 +65,7 @@ def test_float16_gives_float32_logits(tmp_path):
     [
         ("window", 1, "with a window of 1"),
         ("window", 131072, "with a window of 131072"),
+        ("far", 50000, "with a window of 50000"),
         ("chunked", 40000, "neither causal nor a sliding window"),
         ("late", 70000, "neither causal nor a sliding window"),
         ("prefix", 2, "neither causal nor a sliding window"),
@@ -98,6 +97,48 @@ def test_a_sliding_cache_becomes_a_whole_one(tmp_path):
             node.attribute.append(helper.make_attribute("sliding_window_cache", 1))
     TOOLKIT.convert(model, tmp_path / "m.xml", options={"stateful": "true"})
     check_generation(decoder, tmp_path / "m.xml", PROMPTS[:2])
+
+
+PICKS = {
+    "gathered": "a = Gather(X, zero)  b = Gather(X, one)",
+    "split": "s, t = Split<num_outputs = 2>(X)  a = Squeeze(s, first)  b = Squeeze(t, first)",
+    "sliced": "s = Slice(X, first, second, first)  a = Squeeze(s, first)  b = Gather(X, last)",
+}
+
+
+def stacked(decoder, picks):
+    """The decoder with all its caches in one input and one output: [layer, key or value, batch, ...]."""
+    model = decoder.build()
+    numbers = {"zero": 0, "one": 1, "last": -1, "first": [0], "second": [1]}
+
+    def nodes(text, **names):
+        text = re.sub(r"\b[Xabst]\b", lambda match: names.get(match[0], names["X"] + match[0]), text)
+        return parse(f"g () => () {{ {text} }}").graph.node
+
+    stack = "s = Unsqueeze(a, first)  t = Unsqueeze(b, first)  X = Concat<axis = 0>(s, t)"
+    graph, body = model.graph, list(model.graph.node)
+    trees = [("past", "pasta", "pastb"), ("pasta", "in0", "in1"), ("pastb", "in2", "in3")]
+    before = [node for x, a, b in trees for node in nodes(picks, X=x, a=a, b=b)]
+    trees = [("nowa", "out0", "out1"), ("nowb", "out2", "out3"), ("now", "nowa", "nowb")]
+    after = [node for x, a, b in trees for node in nodes(stack, X=x, a=a, b=b)]
+    past = helper.make_tensor_value_info("past", 1, [2, 2, *decoder.cache_shape("batch", "seen")])
+    outputs = map(helper.make_empty_tensor_value_info, ["logits", "now"])
+    weights = [*graph.initializer, *(numpy_helper.from_array(np.array(x), k) for k, x in numbers.items())]
+    graph.CopyFrom(helper.make_graph(before + body + after, "g", [*graph.input[:3], past], outputs, weights))
+    return model
+
+
+@pytest.mark.parametrize("picks", PICKS)
+def test_stacked_caches_are_taken_apart(picks, tmp_path):
+    report = TOOLKIT.convert(stacked(Decoder(), PICKS[picks]), tmp_path, to="genai")
+    assert "4 caches are state. Both of GenAI's attention backends" in report.notes[0]
+    check_generation(Decoder(), report.files[0], PROMPTS[:1])
+
+
+def test_a_state_that_padding_would_reach_is_warned_of(tmp_path):
+    report = TOOLKIT.convert(Decoder(has_echo=True, has_mask=False).build(), tmp_path, to="genai")
+    assert "echo=last" in report.notes[0]
+    assert "may not hide padding" in report.warnings[0]
 
 
 def test_what_is_no_decoder_is_refused_with_what_was_found(tmp_path):

@@ -20,6 +20,7 @@ DOT_PRODUCT = "graphferry.DotProductAttention"
 It is softmax(scale * Q @ K.T + bias) @ V, over operands of rank 4 with equal numbers of heads. With
 `causal` there is no bias, and there are as many queries as keys.
 """
+_END = 2**63 - 1
 _WHOLE_MASK, _UNGUARDED = "whole_mask", "unguarded_rows"
 
 
@@ -330,19 +331,22 @@ def rotary_embedding(
     half = rotary_embedding_dim // 2 or (width // 2 if isinstance(width, int) else known_dim(cos, -1))
     same_dim(half, cos.shape[-1], "the numbers of rotated pairs and of their angles")
     heads = x if x.rank == 4 else op.Reshape(x, [0, 0, num_heads, width if isinstance(width, int) else -1])
+    is_partial = rotary_embedding_dim and width != 2 * half
+    turned = op.Slice(heads, [0], [2 * half], [3]) if is_partial else heads
     if positions:
         cos, sin = op.Gather(cos, positions), op.Gather(sin, positions)
     if cos.rank not in (2, 3):
         raise Unsupported("its angles must have the shape [batch, length, pairs]")
     cos, sin = (op.Unsqueeze(table, [-3 if x.rank == 4 else -2]) for table in (cos, sin))
 
-    spans = [(0, 2 * half, 2), (1, 2 * half, 2)] if interleaved else [(0, half, 1), (half, 2 * half, 1)]
-    a, b = (op.Slice(heads, [start], [end], [3], [step]) for start, end, step in spans)
-    parts = [op.Sub(op.Mul(a, cos), op.Mul(b, sin)), op.Add(op.Mul(a, sin), op.Mul(b, cos))]
     if interleaved:
-        pairs = op.Concat(*(op.Unsqueeze(part, [4]) for part in parts), axis=4)
-        parts = [op.Reshape(pairs, [0, 0, 0, 2 * half])]
-    if rotary_embedding_dim and width != 2 * half:
-        parts.append(op.Slice(heads, [2 * half], [op.dim(heads, 3)], [3]))
-    y = op.Concat(*parts, axis=3)
+        a, b = (op.Slice(turned, [start], [2 * half], [3], [2]) for start in (0, 1))
+        parts = [op.Sub(op.Mul(a, cos), op.Mul(b, sin)), op.Add(op.Mul(a, sin), op.Mul(b, cos))]
+        y = op.Reshape(op.Concat(*(op.Unsqueeze(part, [4]) for part in parts), axis=4), [0, 0, 0, 2 * half])
+    else:  # As transformers spells it, which is what runtimes have a kernel for.
+        a, b = op.Slice(turned, [0], [half], [3]), op.Slice(turned, [half], [_END], [3])
+        cos, sin = op.Concat(cos, cos, axis=-1), op.Concat(sin, sin, axis=-1)
+        y = op.Add(op.Mul(turned, cos), op.Mul(op.Concat(op.Neg(b), a, axis=-1), sin))
+    if is_partial:
+        y = op.Concat(y, op.Slice(heads, [2 * half], [_END], [3]), axis=-1)
     return y if x.rank == 4 else op.Reshape(y, [0, 0, op.dim(x, 2)])

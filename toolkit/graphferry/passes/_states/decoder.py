@@ -36,6 +36,7 @@ from graphferry.passes._states.positions import read_positions
 from graphferry.passes._states.probes import Prober
 from graphferry.passes._states.recurrent import listed
 from graphferry.passes._states.sizes import merge_duplicates, size_builder
+from graphferry.passes._states.stacks import unstack_ports
 from graphferry.plugin import PassContext
 
 _FLOAT, _SWAP = ElementType.FLOAT, (0, 2, 1, 3)
@@ -47,10 +48,13 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
     For any other kind of model this raises Unsupported, and the model stays as it was.
     """
     graph, ops = branches.cached, context.ops
+    for branch in filter(None, [graph, branches.first]):
+        unstack_ports(branch, ops, [*pairs, *pairs.values()])
     caches = find_caches(graph)
     if not caches:
         raise Unsupported("no output is an input with rows appended")
-    pairs = pairs or find_fixed_states(graph, caches)
+    pasts = {cache.past.name for cache in caches}
+    pairs = {a: b for a, b in pairs.items() if a not in pasts} or find_fixed_states(graph, caches)
     states = {graph.value(name): output for name, output in pairs.items()}
     states |= {cache.past: cache.output for cache in caches}
     roles = find_roles(graph, states)

@@ -10,6 +10,8 @@ from graphferry.passes._states.caches import Cache
 
 BATCH, LENGTH, PAST = (Expr.symbol(name) for name in ("batch", "length", "past"))
 TOKENS, MASK, POSITIONS = ROLES = "input_ids", "attention_mask", "position_ids"
+PLACES = "cache_position"
+"""An input of transformers' models: the places of the new tokens in the cache, whatever the padding."""
 _CARRIERS = frozenset("Add Cast Clip Expand Flatten Reshape Slice Squeeze Tile Transpose Unsqueeze".split())
 _MAX_KINDS = 16  # A table with no more rows holds kinds of token, not tokens or positions.
 
@@ -29,7 +31,7 @@ class Ports(NamedTuple):
 
 def find_roles(graph: Graph, states: Collection[Value]) -> dict[str, str]:
     """The input that has each role: by its usual name, or else by what the graph does with it."""
-    inputs = [value for value in graph.inputs if value not in states and value.is_used]
+    inputs = [x for x in graph.inputs if x not in states and x.is_used and not _holds_places(x)]
     roles = {value.name: value.name for value in inputs if value.name in ROLES}
     unnamed = [x for x in inputs if x.name not in ROLES and x.fact.shape and x.rank == 2]
     tables = {value: table_rows(value) for value in unnamed}
@@ -53,6 +55,10 @@ def find_roles(graph: Graph, states: Collection[Value]) -> dict[str, str]:
         if isinstance(value.shape[1], int):
             raise Unsupported(f"its input {name!r} has the fixed length {value.shape[1]}")
     return roles
+
+
+def _holds_places(x: Value) -> bool:
+    return x.name == PLACES and x.type.is_integer and len(x.fact.shape or ()) == 1
 
 
 def _readers(value: Value, carriers: Collection[str]) -> Iterator[tuple[Node, Value]]:
@@ -88,6 +94,7 @@ def bind_ports(graph: Graph, roles: dict[str, str], states: Sequence[Value], ops
     if isinstance(fixed := sources[TOKENS].shape[0], int) and fixed != 1:
         raise Unsupported(f"its batch has the fixed size {fixed}")
     op = Builder(graph, ops, next(iter(graph), None))
+    places = list(filter(_holds_places, graph.inputs))
     graph.inputs.clear()
     for role in ROLES:
         value = graph.add_input(role, Fact(ElementType.INT64, (batch, LENGTH + PAST * (role == MASK))))
@@ -95,6 +102,11 @@ def bind_ports(graph: Graph, roles: dict[str, str], states: Sequence[Value], ops
             replace_value(source, op.cast(value, source.type))
     graph.add_input("beam_idx", Fact(ElementType.INT32, (batch,)))
     ports = Ports(*graph.inputs)
+    for source in places:
+        total = op.dim(ports.mask, 1)
+        replace_value(
+            source, op.cast(op.Range(op.Sub(total, op.dim(ports.tokens, 1)), total, 1), source.type)
+        )
     graph.inputs += states
     return ports
 
