@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from lxml import etree
 
+from graphferry.errors import UnsupportedModelError
 from support import TOOLKIT, core
 from support.reproducers import case, reproducers
 
@@ -55,3 +56,8 @@ def test_a_device_narrows_the_work_arounds(tmp_path):
     for device, count in ("", 1), ("GPU", 1), ("CPU", 0):
         report = TOOLKIT.convert(model, path, options={"device": device} if device else {})
         assert report.rewrites.get("broadcast-to-five-axes", 0) == count
+
+
+def test_strings_are_refused_for_the_gpu(tmp_path):
+    with pytest.raises(UnsupportedModelError, match="GPU device has no ops on strings"):
+        TOOLKIT.convert(reproducers()["strings-mangled"]()[0], tmp_path / "m.xml", options={"device": "GPU"})

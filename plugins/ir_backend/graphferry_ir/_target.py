@@ -1,4 +1,4 @@
-"""The builder that IR's lowerings are given. It writes only what the chosen release reads."""
+"""The builder that IR's lowerings are given. It writes only what the chosen release and device read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from graphferry_ir._older_ops import OLDER_FORMS
 from graphferry_ir._releases import first_with_op, first_with_type, release_of
 from graphferry_ir._workarounds.kernels._inline import mangled_strings
 
+_ON_STRINGS = ("StringTensorPack", "StringTensorUnpack")
 _MOVERS = frozenset(
     """Broadcast Concat DepthToSpace Gather GatherElements GatherND Pad Reshape ScatterElementsUpdate
     ScatterNDUpdate Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze VariadicSplit""".split()
@@ -27,12 +28,11 @@ class IrTarget(Target):
         *inputs: Operand,
         **attributes: Any,
     ) -> tuple[Value, ...]:
-        if (
-            op_type in _MOVERS
-            and _type(inputs[0]) is ElementType.STRING
-            and mangled_strings.is_on(self.options)
-        ):
+        moves_strings = op_type in _MOVERS and _type(inputs[0]) is ElementType.STRING
+        if moves_strings and mangled_strings.is_on(self.options):
             raise Unsupported
+        if op_type in _ON_STRINGS and self.options.get("device") == "GPU":
+            raise Unsupported("OpenVINO's GPU device has no ops on strings")
         if not self.options.get("openvino"):
             return super().many(op_type, outputs, *inputs, **attributes)
         release = release_of(self.options)
