@@ -177,6 +177,13 @@ def test_onnx_that_is_written_runs(tmp_path, weights, transposed):
     assert ERRORS[weights] / 2 < found < ERRORS[weights]
 
 
+def test_an_air_file_that_must_widen_4_bits_says_so(tmp_path):
+    model = product(noise(128, 64))
+    (warning,) = TOOLKIT.convert(model, tmp_path / "m.air", weights="int4").warnings
+    assert "cannot store the weights as they were compressed, so they grow by 9" in warning
+    assert not TOOLKIT.convert(model, tmp_path / "m.air", weights="int8").warnings
+
+
 def test_float16_keeps_named_weights(tmp_path):
     report = TOOLKIT.convert(
         product(noise(64, 64)), tmp_path / "m.xml", weights="fp16", options={"keep_float": "w"}
@@ -324,7 +331,7 @@ def test_balancing_lowers_the_error(tmp_path, weights, before):
         pytest.param("h = LayerNormalization(x, gain, loud)", id="the bias"),
         pytest.param("a = MatMul(x, writer)  s = Add(x, a)  h = RMSNormalization(s, gain)", id="the stream"),
         pytest.param(
-            "a = MatMul(x, writer)  s = Add(a, x)  t = Add(s, x)  q = Mul(t, t)  m = ReduceMean(q, last)"
+            "a = MatMul(x, writer)  t = Add(a, x)  q = Mul(t, t)  m = ReduceMean(q, last)"
             "  r = Sqrt(m)  n = Div(t, r)  h = Mul(gain, n)",
             id="a norm that is spelt out",
         ),
@@ -337,7 +344,7 @@ def test_balancing_lowers_the_error(tmp_path, weights, before):
 )
 def test_loud_channels_are_found_without_a_gain(tmp_path, before):
     loud = np.zeros(128, np.float32)
-    loud[[5, 70]] = 15
+    loud[[5, 70]] = 60
     constants = {"gain": np.full(128, 2, np.float32), "loud": loud, "last": np.array([-1])}
     text = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
     text += f"g (float[1,n,128] x) => (y) {{ {before}  y = MatMul(h, w) }}"

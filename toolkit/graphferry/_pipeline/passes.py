@@ -27,6 +27,7 @@ _COMPRESSION = (
     Option("balance", True, "Scale sensitive channels up before rounding, and what feeds them down."),
 )
 _IDLE = {"": ("group_size", "keep_int8", "keep_float"), "fp16": ("group_size", "keep_int8")}
+_WIDENED = 0.2  # Lowering adds a few constants, but weights that grow by this share have been widened.
 _OPEN_RANKS = Option(
     "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
 )
@@ -130,6 +131,7 @@ def _mark_precise(model: Model, context: PassContext) -> bool:
 
 
 def _lower(backend: Backend, model: Model, context: PassContext) -> None:
+    before = _constant_bytes(model) if context.weights else 0
     if backend.lowers:
         needs_ranks = "fixed-ranks" in backend.wants and not context.options["open_ranks"]
         lower(
@@ -141,6 +143,15 @@ def _lower(backend: Backend, model: Model, context: PassContext) -> None:
         )
     else:
         prune(model.graph)
+    if before and (growth := _constant_bytes(model) / before - 1) > _WIDENED:
+        context.warn(
+            f"{backend.name!r} cannot store the weights as they were compressed, so they grow by {growth:.0%}"
+        )
+
+
+def _constant_bytes(model: Model) -> int:
+    tensors = {node.outputs[0].fact.value for node in model.graph.walk() if node.is_constant}
+    return sum(tensor.nbytes for tensor in tensors if tensor)
 
 
 def _compress(model: Model, context: PassContext) -> bool:
