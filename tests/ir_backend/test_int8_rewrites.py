@@ -186,6 +186,15 @@ def test_a_quantizer_behind_a_reduction_and_a_transpose():
     check(model, {"x": noise(5, 1, 4, 1, 1)})
 
 
+@pytest.mark.parametrize(("step", "boundaries"), [(0.75, 0), (0.753, 1), (1.01, 0)])
+def test_a_factor_between_quantizers_is_bounded_only_if_the_second_would_be_lost(step, boundaries, tmp_path):
+    nodes = """r = QuantizeLinear (p, step)  e = DequantizeLinear (r, step)  f = DequantizeLinear (code, step)
+        m = Mul (e, f)  s = QuantizeLinear (m, other)  y = DequantizeLinear (s, other)"""
+    model = after_a_product(nodes, code=np.uint8(12), other=np.float32(step))
+    check(model, {"x": np.arange(128, dtype=np.float32).reshape(2, 64) / 4})
+    assert TOOLKIT.convert(model, tmp_path / "m.xml").rewrites.get("int8-propagation", 0) == boundaries
+
+
 def after_a_product(nodes, outputs="y", **more):
     first = "q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)"
     weights = "w = DequantizeLinear (codes, step)  p = MatMul (d, w)"

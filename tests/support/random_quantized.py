@@ -54,6 +54,9 @@ class RandomQuantized(RandomNetwork):
         """Kernels are the point, so they get a second chance."""
         return self.chance.choice([self.layer_convolution, self.layer_linear])(x, shape)
 
+    def layer_factor(self, x, shape):
+        return self.op(self.chance.choice(["Div", "Mul"]), x, np.float32(self.chance.uniform(0.2, 3))), shape
+
     def layer_clip(self, x, shape):
         return self.op("Clip", x, np.float32(-0.31), np.float32(0.77)), shape
 

@@ -122,7 +122,21 @@ def sum_(node: Node, forms: Sequence[Form]) -> Form | None:
 def gate(node: Node, forms: Sequence[Form]) -> Form | None:
     if forms == [CODES, CODES] and _is_quantized(node):
         return UNIFORM
-    return UNIFORM if {*forms} == {UNIFORM, PLAIN} else None
+    return UNIFORM if {*forms} == {UNIFORM, PLAIN} else change_of_scale(node, forms)
+
+
+@_rule("Divide")
+def change_of_scale(node: Node, forms: Sequence[Form]) -> Form | None:
+    """One positive factor between two quantizers, which the runtime takes into their limits."""
+    if {*forms} != {CODES, WEIGHT} or (node.op_type == "Divide" and forms[0] is WEIGHT):
+        return None
+    codes, factor = (operands_of(node)[forms.index(form)] for form in (CODES, WEIGHT))
+    if (number := number_in(factor) or 0) <= 0 or codes.shape != node.outputs[0].shape:
+        return None
+    scale = 1 / number if node.op_type == "Divide" else number
+    return (
+        UNIFORM if _is_quantized(node) and all(_is_kept(q, codes, scale) for q in _quantizers(node)) else None
+    )
 
 
 @_rule("ReLU")
@@ -151,8 +165,7 @@ def join(node: Node, forms: Sequence[Form]) -> Form | None:
     is_along_channels = node.outputs[0].rank == 4 and node.attributes["axis"] in (1, -3)
     if {*forms} != {CODES} or not is_along_channels or not _is_quantized(node):
         return None
-    quantizers = (user for user in node.outputs[0].consumers if user.op_type == "FakeQuantize")
-    return SUMS if all(_is_kept(q, x) for q in quantizers for x in operands_of(node)) else None
+    return SUMS if all(_is_kept(q, x) for q in _quantizers(node) for x in operands_of(node)) else None
 
 
 def operands_of(node: Node) -> list[Value]:
@@ -163,6 +176,10 @@ def _is_quantized(node: Node) -> bool:
     """Whether its result goes only to quantizers, which take in its scale."""
     y = node.outputs[0]
     return not y.is_output and all(user.op_type in ("FakeQuantize", "ShapeOf") for user in y.consumers)
+
+
+def _quantizers(node: Node) -> list[Node]:
+    return [user for user in node.outputs[0].consumers if user.op_type == "FakeQuantize"]
 
 
 def is_bias(sums: Value, bias: Value) -> bool:
@@ -191,8 +208,8 @@ def _has_zero_point(codes: Value) -> bool:
     return abs(255 * low / (high - low) + 128) > 0.9
 
 
-def _is_kept(quantizer: Node, codes: Value) -> bool:
-    """Whether a quantizer keeps its effect. One whose range is nearly that of its operand is dropped."""
-    low, high = _range_of(codes)
+def _is_kept(quantizer: Node, codes: Value, factor: float = 1) -> bool:
+    """Whether a quantizer keeps its effect, if any. One with nearly the range of its operand is dropped."""
+    low, high = (factor * limit for limit in _range_of(codes))
     gaps = [abs((number_in(a) or 0) - b) for a, b in zip(quantizer.inputs[1:3], (low, high), strict=True)]
-    return not 0 < max(gaps) < 2 * (high - low) / 255
+    return not 1e-3 < max(gaps) * 255 / (high - low) < 2

@@ -72,6 +72,17 @@ def dequantize_recurrent_weights(
     return ir.op.DequantizeLinear(codes, scale, zeros, **attributes)
 
 
+@lowers("DequantizeLinear")
+def dequantize_number(
+    ir: Target, x: Value, scale: Value, zero_point: Value | None = None, *, axis: int
+) -> Value:
+    """One number is no weight to keep compressed, and as a plain factor it can join a quantizer."""
+    code, step, zero = number_in(x), number_in(scale), number_in(zero_point) if zero_point else 0
+    if x.fact.shape not in ((), (1,)) or code is None or step is None or zero is None:
+        raise Unsupported
+    return ir.op.constant(np.full(x.fact.shape, (code - zero) * step), scale.type)
+
+
 @lowers("Cast")
 def skip_integers(ir: Target, x: Value, *, to: int, saturate: int, round_mode: str) -> Value:
     """A quantizer's codes and an integer product's sums are whole floats before they are made integers."""
