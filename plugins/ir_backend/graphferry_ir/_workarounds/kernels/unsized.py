@@ -20,7 +20,8 @@ _MAX_SEARCHED = 64
 @unsized_constant.lowering
 def run_with_the_inputs(ir: Target, *operands: Value | None, **attributes: Any) -> Sequence[Value] | None:
     op, node, last = ir.op, ir.node, operands[-1]
-    if last is None or not _are_constant([x for x in operands if x]):
+    is_sized = all(y.fact.static_shape is not None for y in node.outputs)
+    if is_sized or last is None or not _are_constant([x for x in operands if x]):
         return None
     if given := any_input(op.graph):
         varying = *operands[:-1], op.Where(flag_from(op, given), last, last)
