@@ -273,6 +273,14 @@ def test_an_op_keeps_its_numbers(build, arrays):
     check_ir(build, *arrays, atol=1e-4)
 
 
+@pytest.mark.parametrize(("shape", "is_bias"), [((1, 3, 1, 1), True), ((1, 1, 1, 3), False)])
+def test_a_convolution_takes_its_bias_back(shape, is_bias):
+    def build(x):
+        return ov.add(layer("Convolution", 1, x, noise(3, 4, 2, 2), **CONV), noise(*shape))
+
+    assert ("Add" not in check_ir(build, IMAGE)) == is_bias
+
+
 def test_windows_and_reshapes_take_free_sizes():
     def build(x):
         y = layer(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Value
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Builder, OpRules, known_ints, normal_axis
 from graphferry_ir._vocabulary import DOMAIN
 
@@ -34,6 +34,23 @@ def converted(op: Builder, x: Value, type: ElementType | str) -> Value:
     if not isinstance(type, ElementType):
         raise Unsupported(f"ONNX has no element type like {type!r:.40}")
     return op.cast(x, type)
+
+
+def made_by(x: Value, op: str) -> Node | None:
+    """The node that makes a value, if it is that op."""
+    return x.node if x.node and x.node.op == op else None
+
+
+def before_cast(x: Value) -> Value:
+    """What a Cast makes `x` of, or else `x`."""
+    return ((cast := made_by(x, "Cast")) and cast.inputs[0]) or x
+
+
+def rearranged(op: Builder, x: Value, change: Callable[[Value], Value]) -> Value:
+    """`change(x)`. Narrow weights are changed as they are stored, unless they would be stored twice."""
+    if not x.fact.value and (stored := before_cast(x)).fact.value and set(x.consumers) == {op.node}:
+        return op.decompress(change(stored), x.type)
+    return change(x)
 
 
 def scalar(op: Builder, x: Value) -> Value:

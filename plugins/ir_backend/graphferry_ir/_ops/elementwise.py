@@ -11,7 +11,7 @@ from graphferry_ir._ops._rules import IrRules, chosen, converted, number, scalar
 
 rules = IrRules()
 
-_SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh Equal Erf Exp Greater Identity IsNaN
+_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Equal Erf Exp Greater Identity IsNaN
     Less Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
 _TWINS = {name: name for name in _SAME_NAME.split()} | {
     "GreaterEqual": "GreaterOrEqual",

@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Builder, known_ints, normal_axes
-from graphferry_ir._ops._rules import Ints, IrRules, chosen, number, scalar
+from graphferry_ir._ops._rules import Ints, IrRules, chosen, number, rearranged, scalar
 
 rules = IrRules()
 
@@ -16,13 +16,9 @@ _REDUCTIONS |= {"ReduceLogicalAnd": "ReduceMin", "ReduceLogicalOr": "ReduceMax"}
 
 
 def _flipped(op: Builder, x: Value) -> Value:
-    """`x` with its last two axes swapped. Narrow weights are swapped as they are stored, unless shared."""
-    if x.rank < 2:
-        return x
-    stored = x.node.inputs[0] if x.node and x.node.op == "Cast" and not x.fact.value else None
-    if stored and stored.fact.value and len(x.consumers) == 1:
-        return op.decompress(_flipped(op, stored), x.type)
-    return op.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    """`x` with its last two axes swapped."""
+    perm = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    return rearranged(op, x, lambda x: op.Transpose(x, perm=perm)) if x.rank > 1 else x
 
 
 @rules.reads("MatMul")

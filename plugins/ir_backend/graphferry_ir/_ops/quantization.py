@@ -5,36 +5,25 @@ from typing import Any
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Array, ElementType, Node, Tensor, Value
+from graphferry.graph import Array, ElementType, Tensor, Value
 from graphferry.opset import Builder
-from graphferry_ir._ops._rules import IrRules, converted
+from graphferry_ir._ops._rules import IrRules, before_cast, converted, made_by
 
 rules = IrRules()
 
 _T = ElementType
 _CODES = (_T.INT4, _T.UINT4, _T.INT8, _T.UINT8)
+_REALS = (_T.FLOAT, _T.FLOAT16)
 _MAX_RANGES = 1 << 20  # Limits are read whole, so more of them than this stay arithmetic.
 _OFF_GRID = 1e-3  # How far, in steps, zero may lie from a level, for the limits were rounded to float32.
-
-
-def _made_by(x: Value, op: str) -> Node | None:
-    return x.node if x.node and x.node.op == op else None
-
-
-def _before_cast(x: Value) -> Value:
-    return ((cast := _made_by(x, "Cast")) and cast.inputs[0]) or x
 
 
 @rules.reads("Convert")
 def convert(op: Builder, x: Value, *, destination_type: ElementType) -> Value:
     if x.fact.type is destination_type:
         return x
-    if (
-        (codes := _before_cast(x)).fact.type is destination_type
-        and destination_type in _CODES
-        and x.type.is_float
-    ):
-        return codes if x.type.bits >= 16 else converted(op, x, destination_type)
+    if destination_type in _CODES and before_cast(x).fact.type is destination_type and x.type in _REALS:
+        return before_cast(x)
     if destination_type is _T.FLOAT and (weights := _in_float32(op, x)):
         return weights
     if destination_type is _T.FLOAT8E5M2:
@@ -44,8 +33,8 @@ def convert(op: Builder, x: Value, *, destination_type: ElementType) -> Value:
 
 def _in_float32(op: Builder, x: Value) -> Value | None:
     """Weights that are dequantized to float16 and then widened, with no rounding between, as on the CPU."""
-    reshape = _made_by(x, "Reshape")
-    node = _made_by((reshape and reshape.inputs[0]) or x, "DequantizeLinear")
+    reshape = made_by(x, "Reshape")
+    node = made_by((reshape and reshape.inputs[0]) or x, "DequantizeLinear")
     if node is None or not all(value and value.fact.value for value in node.inputs):
         return None
     wide = op.DequantizeLinear(*node.inputs, **node.attributes | {"output_dtype": _T.FLOAT})
@@ -64,15 +53,15 @@ def multiply(op: Builder, a: Value, b: Value) -> Value:
 
 def _dequantized(op: Builder, x: Value, scale: Value) -> Value | None:
     """(Cast(codes) - zero) * scale  ->  DequantizeLinear, for codes that are stored or were quantized."""
-    shifted = _made_by(x, "Sub")
+    shifted = made_by(x, "Sub")
     real, zero = shifted.inputs if shifted else (x, None)
     assert real is not None
-    codes = _before_cast(real)
-    if codes.fact.type not in _CODES or real.fact.type not in (_T.FLOAT, _T.FLOAT16):
+    codes = before_cast(real)
+    if codes.fact.type not in _CODES or real.fact.type not in _REALS:
         return None
-    if not scale.fact.value and _before_cast(scale).fact.type is _T.FLOAT16:
-        scale = _before_cast(scale)
-    if not (codes.fact.value or _made_by(codes, "QuantizeLinear")) or not scale.fact.value:
+    if not scale.fact.value and before_cast(scale).fact.type is _T.FLOAT16:
+        scale = before_cast(scale)
+    if not (codes.fact.value or made_by(codes, "QuantizeLinear")) or not scale.fact.value:
         return None
     zero = zero and _as_codes(op, zero, codes.type)
     if (
@@ -104,7 +93,7 @@ def _dequantized(op: Builder, x: Value, scale: Value) -> Value | None:
 
 def _as_codes(op: Builder, zero: Value, type: ElementType) -> Value | None:
     """A constant zero point in the type of the codes, if that holds it."""
-    if (stored := _before_cast(zero)).fact.type is type and stored.fact.value:
+    if (stored := before_cast(zero)).fact.type is type and stored.fact.value:
         return stored
     if zero.fact.value is None or zero.fact.value.size > _MAX_RANGES:
         return None
@@ -132,7 +121,7 @@ def fake_quantize(
 
 def _quantizer_pair(op: Builder, x: Value, limits: tuple[Value, ...], levels: int) -> Value | None:
     """QuantizeLinear and DequantizeLinear, if the ranges are constant, lie along one axis and hold zero."""
-    tensors = [t for limit in limits if (t := limit.fact.value or _before_cast(limit).fact.value)]
+    tensors = [t for limit in limits if (t := limit.fact.value or before_cast(limit).fact.value)]
     if (
         x.fact.type is not _T.FLOAT
         or levels > 256

@@ -6,7 +6,16 @@ from typing import Any
 from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Dim, ElementType, Value
 from graphferry.opset import Builder, known_dim, known_ints, normal_axis
-from graphferry_ir._ops._rules import INT64, Ints, IrRules, chosen, converted
+from graphferry_ir._ops._rules import (
+    INT64,
+    Ints,
+    IrRules,
+    before_cast,
+    chosen,
+    converted,
+    made_by,
+    rearranged,
+)
 
 rules = IrRules()
 
@@ -52,14 +61,19 @@ def _ungrouped(op: Builder, w: Value) -> tuple[Value, int]:
     """The weights without their axis of groups, and the number of groups."""
     if not op.node.op_type.startswith("Group"):
         return w, 1
-    stored = w.node.inputs[0] if w.node and w.node.op == "Cast" and not w.fact.value else None
     shape = op.dims(-1, op.Shape(w, start=2))
-    flat = (
-        op.decompress(op.Reshape(stored, shape), w.type)
-        if stored and stored.fact.value
-        else op.Reshape(w, shape)
-    )
-    return flat, known_dim(w, 0)
+    return rearranged(op, w, lambda w: op.Reshape(w, shape)), known_dim(w, 0)
+
+
+@rules.reads("Add")
+def add(op: Builder, a: Value, b: Value) -> Value:
+    """A convolution takes its bias back. Without it, onnxruntime does not use its int8 kernels."""
+    conv = made_by(a, "Conv")
+    if conv is None or len(conv.inputs) > 2 or len(a.consumers) > 1 or a.is_output or not a.fact.shape:
+        return op.Add(a, b)
+    if not before_cast(b).fact.value or b.shape != (1, a.shape[1], *[1] * (a.rank - 2)):
+        return op.Add(a, b)
+    return op.Conv(*conv.inputs, rearranged(op, b, lambda b: op.Reshape(b, [-1])), **conv.attributes)
 
 
 @rules.reads("Convolution", "GroupConvolution")
