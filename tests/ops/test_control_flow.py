@@ -278,13 +278,17 @@ def three_rounds(step, outputs="last, y", shape="1, 4, 4", **weights):
     "row",
     [
         "r = InstanceNormalization (k, four, four)",
+        "e = Exp (k)  sum = ReduceSum (e, last_axis)  r = Div (e, sum)",
+        "c = Conv (s, w)  r = Add (c, k)",
         "v = Flatten (k)  r = Softmax (v)",
         "v = Concat <axis = 0> (k, s)  r = Softmax (v)",
         'r = ScatterND <reduction = "add"> (k, place, four)',
     ],
 )
 def test_each_round_reads_a_captured_tensor_as_it_was(row):
-    model = three_rounds(f"t = Cos (s)  {row}", four=noise(4), place=ints(0, 1))
+    model = three_rounds(
+        f"t = Cos (s)  {row}", four=noise(4), place=ints(0, 1), last_axis=ints(2), w=noise(4, 4, 1)
+    )
     check(model, {"x": noise(1, 4, 4), "k": noise(1, 4, 4, seed=1)})
 
 
@@ -293,6 +297,12 @@ def test_a_growing_value_whose_last_is_not_used(row, is_kept, tmp_path):
     model = three_rounds(f"t = Concat <axis = 1> (s, k)  r = {row}")
     check(model, {"x": noise(1, 4, 4), "k": noise(1, 4, 4, seed=1)})
     assert ("Concat" in convert(model, tmp_path)[1]) == is_kept
+
+
+def test_no_rounds_leave_a_value_that_would_have_changed_its_shape():
+    body = "body = b (int64 i, bool on, float[] s) => (on, t) { t = Concat <axis = 0> (x, x) }"
+    text = f"g (float[3, 4] x, int64 n) => (y) {{ y = Loop <{body}> (n, yes, x) }}"
+    check(parse(text, yes=np.array(True)), {"x": X, "n": np.array(0)})
 
 
 def test_a_carried_value_keeps_its_rank_through_a_sequence():

@@ -25,7 +25,8 @@ unchanged_state = Workaround(
     "loop-state-renamed", "A value that a `Loop` hands on unchanged takes the name of the first one away."
 )
 unread_state = Workaround(
-    "loop-state-dropped", "A carried value that the body never reads is lost after no iterations."
+    "loop-state-dropped",
+    "A carried value that the body never reads is lost after no iterations.",
 )
 fixed_state = Workaround(
     "loop-state-keeps-first-shape", "A carried value cannot change its shape unless its last value is used."
@@ -66,7 +67,7 @@ def guarded_loop(
     count, runs = loop_control(op, count, condition)
     body = body.copy()
     changing = [k for k in range(carried) if body.inputs[2 + k].fact.shape != operands[k].fact.shape]
-    _read_all_states(ir, body, carried)
+    unread = {k for k in range(carried) if not body.inputs[2 + k].is_used}
     _copy_handed_on(ir, body, carried)
     if count and not never_breaks(body) and _is_too_much(count, body, carried) and reserved_rows.applies(ir):
         _break_at_count(op.within(body), count)
@@ -74,8 +75,10 @@ def guarded_loop(
         count = None
     results = list(emit_loop(ir, count, runs, _with_open_sizes(ir, operands, body, changing), body, carried))
     places = {dim: (x, axis) for x in operands for axis, dim in enumerate(x.fact.shape or ())}
-    for k, old in enumerate(outputs[carried:], carried):
-        if old.is_used and old.fact.shape and not runs.ints() and stale_rows.applies(ir):
+    for k in [] if runs.ints() else [y.index for y in outputs if y.is_used]:
+        if k in unread and unread_state.applies(ir):
+            results[k] = _either(op, runs, results[k], operands[k])
+        elif k >= carried and outputs[k].fact.shape and stale_rows.applies(ir):
             results[k] = _either(op, runs, results[k], _no_rows(op, results[k], places))
     if (lost := [results[k] for k in changing if not outputs[k].is_used]) and fixed_state.applies(ir):
         flag = flag_from(op, *lost)
@@ -140,15 +143,6 @@ def _with_open_sizes(ir: Target, operands: Sequence[Value], body: Graph, changin
             unforeseen = op.Where(flag_from(op, given), shape, shape)
             firsts[k] = ir.Reshape(firsts[k], unforeseen, special_zero=False, out=state.fact)
     return firsts
-
-
-def _read_all_states(ir: Target, body: Graph, carried: int) -> None:
-    """Make the next value of a state that nothing reads seem to depend on it."""
-    op, results = ir.op.within(body), list(body.outputs)
-    for k, state in enumerate(body.inputs[2 : 2 + carried], 1):
-        if not state.is_used and unread_state.applies(ir):
-            results[k] = op.Where(flag_from(op, state), results[k], results[k])
-    body.set_outputs(results)
 
 
 def _copy_handed_on(ir: Target, body: Graph, carried: int) -> None:
