@@ -89,8 +89,8 @@ def test_a_wrong_pair_is_named(pairs, message, tmp_path):
 def test_a_format_without_state_keeps_the_ports(tmp_path):
     model = TOOLKIT.load(parse(SUMS))
     model.states = (State("sum", "next", "first"),)
-    TOOLKIT.save(model, tmp_path / "m.air")
-    assert TOOLKIT.load(tmp_path / "m.air").graph.output_names == ["y", "next"]
+    assert "must start as the output 'first'" in TOOLKIT.save(model, tmp_path / "m.air").warnings[0]
+    assert TOOLKIT.load(tmp_path / "m.air").graph.output_names == ["y", "next", "first"]
 
 
 def test_a_first_value_cannot_depend_on_a_state(tmp_path):

@@ -16,7 +16,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 class Decoder:
     """The traits of a model. `build` makes it, and `reference` runs it without any conversion."""
 
-    attention: str = "guarded"  # Or swapped, filled, folded, grouped, standard, builder.
+    attention: str = "guarded"  # Or swapped, filled, folded, grouped, einsum, standard, builder.
     positions: str = "input"  # Or counted, sliced, summed, learned, stretched, placed, none.
     mask: str = "causal"  # Or window, alibi, prefix, chunked, dilated, late, far, sinks, none.
     window: int = 5
@@ -27,6 +27,9 @@ class Decoder:
     batch: int | str = "batch"
     dtype: type = np.float32
     is_named: bool = True
+    shares_cache: bool = False  # Whether the second layer reads the keys and values of the first.
+    joins_caches: bool = False  # Whether a layer's keys and values lie side by side in one cache.
+    softmax: str = "op"  # Or shifted, spelled.
     has_echo: bool = False  # Whether each token is mixed with the one before, which a further state keeps.
     prompt_mask: str = ""  # If given, the model is merged, and this is the mask of its branch for prompts.
 
@@ -37,10 +40,11 @@ class Decoder:
 
     @property
     def caches(self):
-        return {f"in{k}": f"out{k}" for k in range(4)}
+        return {f"in{k}": f"out{k}" for k in range(2 if self.shares_cache or self.joins_caches else 4)}
 
     def cache_shape(self, batch, past):
-        return [batch, past, self.groups, HEAD] if self.length_first else [batch, self.groups, past, HEAD]
+        width = HEAD * (1 + self.joins_caches)
+        return [batch, past, self.groups, width] if self.length_first else [batch, self.groups, past, width]
 
     def build(self):
         tokens, mask, positions, logits = self.names
@@ -75,7 +79,8 @@ class Decoder:
     def reference(self, prompt, steps):
         """The logits of the last token of a prompt and of each greedy step after it, from onnxruntime."""
         model, found, total = self.build(), [], len(prompt)
-        states = [np.zeros(self.cache_shape(1, 0), self.dtype)] * 4 + [np.zeros((1, 1, WIDTH), self.dtype)]
+        states = [np.zeros(self.cache_shape(1, 0), self.dtype)] * len(self.caches)
+        states.append(np.zeros((1, 1, WIDTH), self.dtype))
         tokens = prompt
         for _ in range(steps):
             places = list(range(total - len(tokens), total))
@@ -133,10 +138,14 @@ class _Spelling:
         x, self.angles = self.placed(x)
         echoes = []
         if traits.has_echo:
+            if traits.has_mask:
+                real = self.Slice(traits.names[1], self.shape(self.past), [2**62], [1])
+                x = self.Mul(x, self.Cast(self.Unsqueeze(real, [2]), to=self.kind))
             both = self.Concat("echo", x, axis=1)
             x, echoes = self.Add(x, self.Slice(both, [0], [-1], [1])), [self.Slice(both, [-1], [2**62], [1])]
         for layer in range(2):
-            y, *presents = self.attend(x, list(traits.caches)[2 * layer : 2 * layer + 2])
+            count = 1 if traits.joins_caches else 2
+            y, *presents = self.attend(x, list(traits.caches)[count * layer :][:count])
             parallel = self.Tanh(self.MatMul(x, self.weight(WIDTH, WIDTH)))
             x = self.Tanh(self.Add(self.Add(x, self.MatMul(y, self.weight(HEADS * HEAD, WIDTH))), parallel))
             caches += presents
@@ -210,13 +219,19 @@ class _Spelling:
             for y, n in [(q, HEADS), (k, groups), (v, groups)]
         )
         q, k = self.rotated(q), self.rotated(k)
-        if traits.attention == "standard":
+        if not pasts:
+            y, presents = self.spelled(q, *self.presents), []
+        elif traits.joins_caches:
+            presents = [self.Concat(*pasts, self.Concat(k, v, axis=3), axis=2)]
+            y = self.spelled(q, *self.Split(*presents, [HEAD, HEAD], axis=3, outputs=2))
+        elif traits.attention == "standard":
             y, *presents = self.Attention(q, k, v, "", *pasts, is_causal=1, scale=0.3, outputs=3)
         else:
             presents = [self.Transpose(y, **swap) for y in (k, v)] if traits.length_first else [k, v]
             if self.has_past:
                 axis = 1 if traits.length_first else 2
                 presents = [self.Concat(*pair, axis=axis) for pair in zip(pasts, presents, strict=True)]
+            self.presents = presents
             y = self.spelled(q, *(self.Transpose(y, **swap) if traits.length_first else y for y in presents))
         return self.Reshape(
             self.Transpose(y, **swap), self.shape(self.rows, self.length, HEADS * HEAD)
@@ -226,7 +241,7 @@ class _Spelling:
         traits, mask = self.traits, self.traits.names[1]
         last = self.Sub(self.ReduceSum(mask, [1], keepdims=0), 1)
         lengths = [self.Cast(x, to=TensorProto.INT32) for x in (last, self.size(mask, 1))]
-        angles = np.outer(range(CONTEXT), 0.8 ** np.arange(HEAD // 2))
+        angles = np.outer(range(CONTEXT), 0.8 ** np.arange(HEAD // 4))
         settings = {
             "num_heads": HEADS,
             "kv_num_heads": traits.groups,
@@ -251,7 +266,9 @@ class _Spelling:
         else:
             k, v = (self.Reshape(self.Expand(y, [HEADS // groups, 1, 1]), heads) for y in (k, v))
             flat = self.Transpose(self.Reshape(k, self.shape(-1, self.total, HEAD)), perm=[0, 2, 1])
-            if style == "folded":
+            if style == "einsum":
+                scores = self.Einsum(q, k, equation="bhqd,bhkd->bhqk")
+            elif style == "folded":
                 q, v = (
                     self.Reshape(q, self.shape(-1, self.length, HEAD)),
                     self.Reshape(v, self.shape(-1, self.total, HEAD)),
@@ -273,11 +290,18 @@ class _Spelling:
             scores = self.Where(shown, self.Add(scores, bias), _LOWEST)
         else:
             scores = self.Add(self.Where(shown, bias, -np.inf if style == "guarded" else _LOWEST), scores)
-        weights = self.Softmax(scores, axis=-1)
+        if self.traits.softmax != "op":
+            scores = self.Sub(scores, self.ReduceMax(scores, [-1]))
+        if self.traits.softmax == "spelled":
+            weights = self.Div(powers := self.Exp(scores), self.ReduceSum(powers, [-1]))
+        else:
+            weights = self.Softmax(scores, axis=-1)
         if style == "guarded":
             weights = self.Where(self.IsNaN(weights), 0.0, weights)
         if style == "folded":
             weights = self.Reshape(weights, self.shape(-1, self.length, self.total))
+        if style == "einsum":
+            return self.Einsum(weights, v, equation="bhqk,bhkd->bhqd")
         return self.Reshape(self.MatMul(weights, v), heads)
 
 
@@ -293,6 +317,9 @@ PAGED = {
     "alibi": Decoder("filled", "none", "alibi"),
     "builder": Decoder("builder", "none", "window"),
     "cache_position": Decoder(positions="placed"),
+    "einsum": Decoder("einsum", softmax="spelled"),
+    "joined caches": Decoder("swapped", joins_caches=True, softmax="shifted"),
+    "shared cache": Decoder(shares_cache=True),
     "unusual names": Decoder(is_named=False),
     "merged": Decoder(mask="none", prompt_mask="causal"),
 }

@@ -40,7 +40,12 @@ def check_generation(decoder, xml, prompts, tolerance=2e-4):
 def test_a_causal_decoder_is_rebuilt_for_paged_attention(name, tmp_path):
     xml, notes = convert(PAGED[name], tmp_path)
     types = layer_types(xml)
-    counts = {"Parameter": 4, "Result": 1, "ReadValue": 4, "ScaledDotProductAttention": 2}
+    counts = {
+        "Parameter": 4,
+        "Result": 1,
+        "ReadValue": len(PAGED[name].caches),
+        "ScaledDotProductAttention": 2,
+    }
     assert {type: types.count(type) for type in counts} == counts
     assert "Both of GenAI's attention backends" in notes
     check_generation(PAGED[name], xml, PROMPTS[:2])
@@ -50,8 +55,8 @@ def test_a_causal_decoder_is_rebuilt_for_paged_attention(name, tmp_path):
 def test_any_other_decoder_keeps_its_meaning(name, tmp_path):
     xml, notes = convert(UNPAGED[name], tmp_path)
     assert "Paged attention will not load" in notes
-    # These see padding, as their sources do.
-    is_absolute = name in ("prefix", "chunked", "stretched positions", "a state of fixed size")
+    # These count places from the first token, padded or not, as their sources do.
+    is_absolute = name in ("prefix", "chunked", "stretched positions")
     check_generation(UNPAGED[name], xml, [PROMPTS[1], PROMPTS[1][::-1]] if is_absolute else PROMPTS[:2])
 
 

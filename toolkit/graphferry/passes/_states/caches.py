@@ -1,11 +1,11 @@
 """Finds caches: inputs that a model extends and returns. Their names play no part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphferry.graph import ElementType, Graph, Node, Shape, Value
 from graphferry.graph._runtime_info import Mark
-from graphferry.opset import OpSet, normal_axis
+from graphferry.opset import Builder, OpSet, normal_axis
 from graphferry.opset._apply import decompose, try_rule
 from graphferry.opset._standard.attention import with_plain_operands
 from graphferry.passes._prune import prune
@@ -18,18 +18,9 @@ class Cache(NamedTuple):
     output: str
     whole: Value
     """The past and the new rows together, before any cast on the way out."""
+    new: Value
+    """The rows that a run adds."""
     axis: int
-
-    @property
-    def node(self) -> Node:
-        assert self.whole.node
-        return self.whole.node
-
-    @property
-    def new(self) -> Value:
-        """The rows that a run adds."""
-        assert self.node.inputs[-1]
-        return self.node.inputs[-1]
 
 
 def _extended(p: PatternBuilder, whole: Term, past: Term, new: Term, rows: Term, axis: Term) -> Term:
@@ -40,6 +31,7 @@ def _extended(p: PatternBuilder, whole: Term, past: Term, new: Term, rows: Term,
 
 
 _EXTENDED = Pattern(_extended)
+_OPENED = ("Einsum", "FusedMatMul", "RotaryEmbedding")
 _OWN_CACHE = "own_cache"
 """Tells a decomposition that no caller will see the cache, which may therefore keep all its rows."""
 
@@ -53,8 +45,28 @@ def find_caches(graph: Graph) -> list[Cache]:
             if past.node is None and past.fact.shape:
                 axis = normal_axis(match.bindings["axis"], past.rank)
                 if not isinstance(past.shape[axis], int):
-                    caches.setdefault(past, Cache(past, name, whole, axis))
+                    caches.setdefault(past, Cache(past, name, whole, match.bindings["new"], axis))
     return list(caches.values())
+
+
+def derived_caches(cache: Cache, ops: OpSet) -> Iterator[Cache]:
+    """What is cut or copied from a cache row by row, such as its keys where it holds values too."""
+    for node in list(cache.whole.consumers):
+        if node.graph and _works_by_row(node, cache):
+            op = Builder(node.graph, ops, node)
+            news = op.many(node.op, len(node.outputs), cache.new, *node.inputs[1:], **node.attributes)
+            yield from (cache._replace(whole=y, new=new) for y, new in zip(node.outputs, news, strict=True))
+
+
+def _works_by_row(node: Node, cache: Cache) -> bool:
+    whole, axis = cache.whole, cache.axis
+    if node.op not in ("Gather", "Slice", "Split", "Tile") or not all(x.ints() for x in node.inputs[1:] if x):
+        return False
+    steps = [step for x in node.inputs[4:] if x for step in x.ints() or ()]
+    shapes = [y.fact.shape or () for y in node.outputs]
+    return min(steps, default=1) > 0 and all(
+        len(s) == whole.rank and s[axis] == whole.shape[axis] for s in shapes
+    )
 
 
 def find_fixed_states(graph: Graph, caches: Sequence[Cache]) -> dict[str, str]:
@@ -99,7 +111,7 @@ def open_attention(graph: Graph, ops: OpSet) -> None:
         node = pending.pop()
         if node.op == "Attention":
             try_rule(node, ops, with_plain_operands)
-        elif node.op_type == "RotaryEmbedding" or (node.domain and node.op_type.endswith("Attention")):
+        elif node.op_type in _OPENED or (node.domain and node.op_type.endswith("Attention")):
             node.rt_info[_OWN_CACHE] = Mark()
             pending += reversed(decompose(node, ops) or ())
     prune(graph)

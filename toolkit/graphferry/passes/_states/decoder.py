@@ -16,7 +16,7 @@ from graphferry.opset import Builder, known_dim
 from graphferry.opset._standard.attention import masked_attention
 from graphferry.passes._fusion.views import View
 from graphferry.passes._prune import prune
-from graphferry.passes._states.caches import Cache, find_caches, find_fixed_states
+from graphferry.passes._states.caches import Cache, derived_caches, find_caches, find_fixed_states
 from graphferry.passes._states.layers import Layer, append_rows, check_first_branch, normalize, read_layers
 from graphferry.passes._states.masks import Causal, build_mask, hide_padding
 from graphferry.passes._states.merged import Branches
@@ -65,7 +65,8 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
     bind_caches(graph, caches, ports.batch, ops)
     normalize(graph, ports, context)
     scattered = append_rows(graph, find_caches(graph), ports, context)
-    caches, prober = find_caches(graph), Prober(graph, ports, ops)
+    caches = [part for cache in find_caches(graph) for part in (cache, *derived_caches(cache, ops))]
+    prober = Prober(graph, ports, ops)
     results = _results(graph, ports, states.values())
     if first := branches.first:  # The other branch takes the prompt, so this one may lack a causal mask.
         layers = read_layers(graph, caches, prober, lambda sizes: sizes.length == 1)
@@ -77,8 +78,9 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
 
     rewriter = _Rewriter(graph, ports, context)
     needed = _needed(results.values(), layers)
-    counted = read_positions(graph, needed, ports, ops)
     states = {past: name for past, name in states.items() if past in needed}
+    # What else carries the past may count places or hide padding in its own way, which must then stay.
+    counted = "" if states else read_positions(graph, needed, ports, ops)
     obstacle = _obstacle(layers, states) or counted
     if ports.batch == 1 and not obstacle:
         obstacle = rewriter.free_batch(results)
@@ -87,7 +89,8 @@ def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], 
         rewriter.rebuild(layer, own_padding)
     rewriter.finish(model, results, states, can_page=not obstacle)
 
-    if not own_padding and states:
+    counts_padding = counted or not all(layer.mask for layer in layers)
+    if (states and not own_padding) or (counts_padding and MASK not in roles):
         context.warn("the model may not hide padding, so give it no batch of prompts that differ in length")
     if renamed := [f"{name} is now {role}" for role, name in roles.items() if name != role]:
         context.note(f"By their use in the graph, {', '.join(renamed)}")

@@ -12,6 +12,7 @@ from graphferry.opset import Builder
 from graphferry.opset._apply import infer_facts
 from graphferry.passes._fold import simplify
 from graphferry.passes._fusion.attention import HIDES, fuse_decoder_attention
+from graphferry.passes._fusion.softmax import fuse_softmax
 from graphferry.passes._fusion.views import View, deepest_view
 from graphferry.passes._prune import prune
 from graphferry.passes._states.caches import Cache
@@ -35,8 +36,9 @@ class Layer(NamedTuple):
 def normalize(graph: Graph, ports: Ports, context: PassContext) -> None:
     """Fuse attention, and leave one copy of each size, mask and table of positions."""
     simplify(graph, context.ops)
-    fuse_decoder_attention(Model(graph), context)
-    prune(graph)
+    for fuse in fuse_softmax, fuse_decoder_attention:
+        fuse(Model(graph), context)
+        prune(graph)
     infer_facts(graph, context.ops)
     reroute_sizes(graph, ports, context.ops)
     merge_duplicates(graph, Prober(graph, ports, context.ops).independent.__contains__)
@@ -54,14 +56,14 @@ def append_rows(graph: Graph, caches: Sequence[Cache], ports: Ports, context: Pa
     def appends(rows: Value, axis: int) -> bool:
         return prober.always(rows, lambda x, sizes: np.moveaxis(x, axis, -1) == sizes.positions)
 
-    scatters = [cache for cache in caches if cache.node.op == "ScatterElements"]
-    for cache in scatters:
-        padded, rows, new = cache.node.inputs
+    scatters = {node: cache for cache in caches if (node := cache.whole.node) and node.op != "Concat"}
+    for scatter, cache in scatters.items():
+        padded, rows, new = scatter.inputs
         if not rows or cache.whole.shape[cache.axis] != PAST + LENGTH or not appends(rows, cache.axis):
             raise Unsupported(f"its cache {cache.past.name!r} does not grow by the new tokens")
         past = padded and padded.node and padded.node.inputs[0]
-        whole = Builder(graph, context.ops, cache.node).Concat(past, new, axis=cache.axis)
-        replace_node(cache.node, [whole], [whole.node] if whole.node else [])
+        whole = Builder(graph, context.ops, scatter).Concat(past, new, axis=cache.axis)
+        replace_node(scatter, [whole], [whole.node] if whole.node else [])
     if scatters:
         readers, op = ports.mask.consumers, Builder(graph, context.ops, next(iter(graph)))
         ones = op.Expand(op.constant(1), op.Shape(ports.mask))

@@ -29,8 +29,11 @@ def _uses_of_past(graph: Graph, needed: Set[Value], prober: Prober) -> Iterator[
 
 
 def read_positions(graph: Graph, needed: Set[Value], ports: Ports, ops: OpSet) -> str:
-    """Rewire each value that is a function of a token's position. Says what else depends on the past."""
-    prober, problem = Prober(graph, ports, ops), ""
+    """Rewire each value that is a function of a token's position.
+
+    If something else depends on the past too, this names it, and rewires nothing.
+    """
+    prober = Prober(graph, ports, ops)
     look_up = functools.cache(lambda value: _look_up(graph, value, prober, ports, ops))
     edits: list[tuple[Node, Value, Value]] = []
     for node, value in list(_uses_of_past(graph, needed, prober)):
@@ -45,10 +48,10 @@ def read_positions(graph: Graph, needed: Set[Value], ports: Ports, ops: OpSet) -
             axes = list(range(1, 1 + y.rank - table.rank))
             edits.append((node, value, Builder(graph, ops, node).Unsqueeze(table, axes) if axes else table))
         except (Unsupported, InvalidModelError):
-            problem = problem or f"{node} depends on the length of the sequence"
+            return f"{node} depends on the length of the sequence"
     for node, old, new in edits:
         node.set_inputs([new if x is old else x for x in node.inputs])
-    return problem
+    return ""
 
 
 def _earliest(reader: Node, value: Value, prober: Prober, ports: Ports) -> tuple[Node, Value]:
