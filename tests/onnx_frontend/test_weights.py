@@ -161,3 +161,17 @@ def test_data_must_fit_its_dims(dims, field):
 def test_of_two_initializers_of_one_name_the_last_counts():
     model = parse("g (float[2] x) => (y) <float[2] w = {1, 2}> { y = Add(x, w) }", w=np.float32([3, 4]))
     check(model, {"x": noise(2)})
+
+
+def test_a_packed_table_behind_a_reshape_stays_in_the_file(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g (int64[n] ids) => (y) {
+        table = Reshape(packed, rows)
+        y = com.microsoft.GatherBlockQuantized<block_size = 1024>(table, ids, scales) }"""
+    packed = np.random.default_rng(0).integers(0, 256, (4096, 1, 512), np.uint8)
+    onnx.save(
+        parse(text, packed=packed, rows=[4096, 512], scales=noise(4096, 1)), path := tmp_path / "m.onnx"
+    )
+    lowered = []
+    TOOLKIT.convert(path, tmp_path / "m.xml", after_pass={"lower": lowered.extend})
+    tensors = [node.outputs[0].fact.value for node in lowered if node.is_constant]
+    assert isinstance(max(tensors, key=lambda tensor: tensor.size).before_reshapes().storage, FileRange)

@@ -241,7 +241,7 @@ class _Spelling:
         traits, mask = self.traits, self.traits.names[1]
         last = self.Sub(self.ReduceSum(mask, [1], keepdims=0), 1)
         lengths = [self.Cast(x, to=TensorProto.INT32) for x in (last, self.size(mask, 1))]
-        angles = np.outer(range(CONTEXT), 0.8 ** np.arange(HEAD // 4))
+        angles = np.outer(range(CONTEXT), 0.8 ** np.arange(HEAD // 2))
         settings = {
             "num_heads": HEADS,
             "kv_num_heads": traits.groups,

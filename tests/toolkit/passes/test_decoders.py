@@ -43,7 +43,7 @@ def test_a_causal_decoder_is_rebuilt_for_paged_attention(name, tmp_path):
     counts = {
         "Parameter": 4,
         "Result": 1,
-        "ReadValue": len(PAGED[name].caches),
+        "ReadValue": 2 if PAGED[name].shares_cache else 4,
         "ScaledDotProductAttention": 2,
     }
     assert {type: types.count(type) for type in counts} == counts
@@ -58,6 +58,25 @@ def test_any_other_decoder_keeps_its_meaning(name, tmp_path):
     # These count places from the first token, padded or not, as their sources do.
     is_absolute = name in ("prefix", "chunked", "stretched positions")
     check_generation(UNPAGED[name], xml, [PROMPTS[1], PROMPTS[1][::-1]] if is_absolute else PROMPTS[:2])
+
+
+def kernels(xml):
+    nodes = core().compile_model(xml, "CPU", EXACT).get_runtime_model().get_ops()
+    return [(node.get_rt_info()["layerType"].astype(str), node.get_output_size()) for node in nodes]
+
+
+def test_the_device_fuses_caches_and_rotations(tmp_path):
+    found = kernels(convert(PAGED["builder"], tmp_path)[0])
+    assert found.count(("ScaledDotProductAttention", 3)) == 2  # The further outputs are its caches.
+    assert found.count(("RoPE", 1)) == 4
+
+
+@pytest.mark.parametrize(("shape", "turned"), [("b,2,n,32", 16), ("b,n,64", 32)])
+def test_the_device_fuses_any_rotation_of_halves(shape, turned, tmp_path):
+    text = f"""g (float[{shape}] x, float[b,n,{turned // 2}] cos, float[b,n,{turned // 2}] sin) => (y) {{
+        y = RotaryEmbedding<num_heads = 2, rotary_embedding_dim = {turned}>(x, cos, sin) }}"""
+    TOOLKIT.convert(parse(text, opset=23), tmp_path / "m.xml")
+    assert ("RoPE", 1) in kernels(tmp_path / "m.xml")
 
 
 def test_float16_gives_float32_logits(tmp_path):
