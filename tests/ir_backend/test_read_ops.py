@@ -309,7 +309,7 @@ def packed(type, shape):
     return openvino.op.Constant(tensor)
 
 
-@pytest.mark.parametrize("type", ["u8", "i8", "u4", "i4", "nf4", "u2", "u1"])
+@pytest.mark.parametrize("type", ["u8", "i8", "u4", "i4", "nf4", "f4e2m1", "u6", "u3", "u2", "u1"])
 @pytest.mark.parametrize("shape", [[64, 2, 16], [64, 32]])
 def test_compressed_weights_stay_compressed(tmp_path, type, shape):
     type, grid = getattr(openvino.Type, type), [*shape[:-1], 1]
@@ -326,13 +326,14 @@ def test_compressed_weights_stay_compressed(tmp_path, type, shape):
     assert to_onnx(save_ir(tmp_path, build, noise(3, 32))).ByteSize() < 64 * 32 * 2
 
 
-def test_weights_that_are_dequantized_to_float16_are_not_rounded():
+@pytest.mark.parametrize("type", ["i4", "nf4", "f4e2m1"])
+def test_weights_that_are_decoded_in_float16_are_not_rounded(type):
     def build(x):
-        codes, scales = packed(openvino.Type.i4, [64, 2, 16]), noise(64, 2, 1, dtype=np.float16)
+        codes, scales = packed(getattr(openvino.Type, type), [64, 2, 16]), noise(64, 2, 1, dtype=np.float16)
         weights = ov.reshape(ov.multiply(ov.convert(codes, "f16"), ov.constant(scales)), [64, 32], False)
         return ov.matmul(x, ov.convert(weights, "f32"), False, True)
 
-    assert "DequantizeLinear" in check_ir(build, noise(3, 32), atol=1e-4)
+    check_ir(build, noise(3, 32), atol=1e-4)
 
 
 @pytest.mark.parametrize("step", [1, -1])

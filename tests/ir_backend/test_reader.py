@@ -125,7 +125,7 @@ def test_a_file_that_an_editor_saved_reads_the_same(source, saved):
         ('offset="0"', 'offset="-8"', "negative"),
         ('size="4800"', 'size="48"', "its size is 48 bytes"),
         ('shape="40,30"', 'shape="40,?"', "a constant cannot have the shape"),
-        ('element_type="f32" shape="40', 'element_type="u3" shape="40', "no element type like 'u3'"),
+        ('element_type="f32" shape="40', 'element_type="u5" shape="40', "no element type like 'u5'"),
         ('from-layer="0" from-port="0"', 'from-layer="3" from-port="1"', "cycle, through 'product'"),
         ('from-layer="0"', 'from-layer="77"', "dangles: no layer has the id 77"),
         ('to-port="1"', 'to-port="5"', "dangles: the layer 'product' .* has no input port 5"),

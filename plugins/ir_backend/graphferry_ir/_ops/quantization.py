@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphferry.errors import InvalidModelError, Unsupported
-from graphferry.graph import Array, ElementType, Tensor, Value
+from graphferry.graph import Array, ElementType, FileRange, Tensor, Value
 from graphferry.opset import Builder
 from graphferry_ir._ops._rules import IrRules, before_cast, converted, made_by
 
@@ -14,6 +14,8 @@ rules = IrRules()
 _T = ElementType
 _CODES = (_T.INT4, _T.UINT4, _T.INT8, _T.UINT8)
 _REALS = (_T.FLOAT, _T.FLOAT16)
+_DECODERS = ("Cast", "DequantizeLinear", "Gather", "Mul", "Reshape", "Sub")
+_FLOAT4 = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 _MAX_RANGES = 1 << 20  # Limits are read whole, so more of them than this stay arithmetic.
 _OFF_GRID = 1e-3  # How far, in steps, zero may lie from a level, for the limits were rounded to float32.
 
@@ -24,21 +26,32 @@ def convert(op: Builder, x: Value, *, destination_type: ElementType) -> Value:
         return x
     if destination_type in _CODES and before_cast(x).fact.type is destination_type and x.type in _REALS:
         return before_cast(x)
-    if destination_type is _T.FLOAT and (weights := _in_float32(op, x)):
-        return weights
+    if x.fact.type is _T.FLOAT4E2M1 and (stored := x.fact.value) and isinstance(stored.storage, FileRange):
+        codes = op.decompress(op.constant(Tensor(_T.UINT4, stored.shape, stored.storage)), _T.INT32)
+        numbers = converted(op, op.constant(_FLOAT4), destination_type)
+        return op.Gather(numbers, codes)  # onnxruntime cannot cast this type.
+    if (x.fact.type, destination_type) == (_T.FLOAT16, _T.FLOAT) and not x.fact.value and _is_decoded(x):
+        return _in_float32(op, x)
     if destination_type is _T.FLOAT8E5M2:
         return op.Cast(x, to=destination_type, saturate=0)
     return converted(op, x, destination_type)
 
 
-def _in_float32(op: Builder, x: Value) -> Value | None:
-    """Weights that are dequantized to float16 and then widened, with no rounding between, as on the CPU."""
-    reshape = made_by(x, "Reshape")
-    node = made_by((reshape and reshape.inputs[0]) or x, "DequantizeLinear")
-    if node is None or not all(value and value.fact.value for value in node.inputs):
-        return None
-    wide = op.DequantizeLinear(*node.inputs, **node.attributes | {"output_dtype": _T.FLOAT})
-    return op.Reshape(wide, reshape.inputs[1], **reshape.attributes) if reshape else wide
+def _is_decoded(x: Value, depth: int = 6) -> bool:
+    """Whether a few ops of the kind that decode weights make `x` from constants."""
+    if x.fact.value or x.node is None or x.node.op not in _DECODERS or not depth:
+        return bool(x.fact.value)
+    return all(_is_decoded(operand, depth - 1) for operand in x.node.inputs if operand)
+
+
+def _in_float32(op: Builder, x: Value) -> Value:
+    """Weights that are decoded in float16, with no rounding on the way, as on the CPU device."""
+    if x.fact.value or x.node is None or x.node.op == "Cast":
+        return op.cast(x if x.fact.value else before_cast(x), _T.FLOAT)
+    if x.node.op == "DequantizeLinear":
+        return op.DequantizeLinear(*x.node.inputs, **x.node.attributes | {"output_dtype": _T.FLOAT})
+    operands = [_in_float32(op, v) if v and v.type is _T.FLOAT16 else v for v in x.node.inputs]
+    return op.call(x.node.op, *operands, **x.node.attributes)
 
 
 @rules.reads("ConvertLike")
@@ -172,5 +185,6 @@ def fake_convert(
     if destination_type not in (_T.FLOAT8E4M3FN, _T.FLOAT8E5M2):
         raise Unsupported(f"{destination_type=} is not supported")
     scaled = op.Mul(x, scale)
-    rounded = op.Cast(op.Cast(op.Sub(scaled, shift) if shift else scaled, to=destination_type), to=x.type)
+    half = op.cast(op.Sub(scaled, shift) if shift else scaled, _T.FLOAT16)  # The runtime rounds twice too.
+    rounded = op.Cast(op.Cast(half, to=destination_type), to=x.type)
     return op.Div(op.Add(rounded, shift) if shift else rounded, scale)

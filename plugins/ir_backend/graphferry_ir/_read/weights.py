@@ -15,6 +15,7 @@ from graphferry_ir._read.attributes import element_type, shape_of
 
 _SMALL = 512  # Bytes. Rules read shapes and axes again and again, so those are loaded at once.
 _MAX_SPAN = 1 << 48  # NumPy refuses even an empty array whose other dims overflow.
+_ODD_WIDTHS = {"bin": 1, "u1": 1, "u3": 3, "u6": 6}
 # The numbers that the codes of NormalFloat4 stand for.
 _NF4 = (
     -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635,
@@ -36,14 +37,10 @@ class Weights:
         return self._files.paths
 
     def constant(self, op: Builder, data: Mapping[str, str]) -> Value:
-        """The value of a Const layer. The two types that ONNX lacks are decoded by ops."""
+        """The value of a Const layer. The types that ONNX lacks are decoded by ops."""
         try:
-            spelling, offset, size = (
-                data["element_type"].strip().lower(),
-                int(data["offset"]),
-                int(data["size"]),
-            )
-            dims = shape_of(data["shape"])
+            spelling, dims = data["element_type"].strip().lower(), shape_of(data["shape"])
+            offset, size = int(data["offset"]), int(data["size"])
         except (KeyError, ValueError):
             raise InvalidModelError("it needs an element_type, a shape, an offset and a size") from None
         shape = tuple(dim for dim in dims or () if isinstance(dim, int))
@@ -52,12 +49,9 @@ class Weights:
         if spelling == "nf4":
             codes = op.constant(self._tensor(ElementType.UINT4, shape, offset, size))
             return op.Gather(op.constant(_NF4), op.Cast(codes, to=ElementType.INT32))
-        if spelling in ("u1", "bin"):
-            count = math.prod(shape)
-            packed = op.constant(self._tensor(ElementType.UINT8, ((count + 7) // 8, 1), offset, size))
-            bits = op.BitShift(packed, np.arange(8, dtype=np.uint8)[::-1], direction="RIGHT")
-            flat = op.Slice(op.Reshape(op.BitwiseAnd(bits, np.uint8(1)), [-1]), [0], [count])
-            return op.Reshape(flat, shape, allowzero=1)
+        if bits := _ODD_WIDTHS.get(spelling):
+            packed = self._tensor(ElementType.UINT8, (-(-math.prod(shape) * bits // 8),), offset, size)
+            return _unpacked(op, packed, bits, shape)
         return op.constant(self._tensor(element_type(spelling), shape, offset, size))
 
     def _tensor(self, type: ElementType, shape: tuple[int, ...], offset: int, size: int) -> Tensor:
@@ -75,6 +69,19 @@ class Weights:
             else:
                 self._tensors[key] = Tensor(type, shape, place)
         return self._tensors[key]
+
+
+def _unpacked(op: Builder, packed: Tensor, bits: int, shape: tuple[int, ...]) -> Value:
+    """Codes as uint8. Single bits run from the top of each byte, and wider codes from the bottom."""
+    group = math.lcm(bits, 8) // 8
+    rows = op.Reshape(op.Pad(packed, [0, -packed.size % group]), [-1, group])
+    words = op.ReduceSum(
+        op.Mul(op.Cast(rows, to=ElementType.INT32), 256 ** np.arange(group, dtype=np.int32)), [1]
+    )
+    units = 2 ** np.arange(0, 8 * group, bits, dtype=np.int32)
+    codes = op.Mod(op.Div(words, units[::-1] if bits == 1 else units), np.int32(2**bits))
+    flat = op.Slice(op.Reshape(op.Cast(codes, to=ElementType.UINT8), [-1]), [0], [math.prod(shape)])
+    return op.Reshape(flat, shape, allowzero=1)
 
 
 def _strings(shape: tuple[int, ...], place: FileRange) -> Tensor:
