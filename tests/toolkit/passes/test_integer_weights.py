@@ -234,7 +234,8 @@ def test_weights_whose_zero_points_begin_alike_are_read_once(tmp_path, monkeypat
 @pytest.mark.parametrize("shape", [(40, 64, 1), (3, 64, 50), (2, 600, 9), (2, 600, 3000), (3, 5000, 1)])
 def test_any_order_of_reading_gives_the_same_parts(monkeypatch, type, shape):
     monkeypatch.setattr(streaming, "_TILE", 1024 if shape[2] < 3000 else 2000)
-    monkeypatch.setattr(streaming, "MAX_WHOLE_BYTES", 30_000)
+    monkeypatch.setattr(streaming, "_HELD", 7500)
+    monkeypatch.setattr(streaming, "_HELD_TILE", 2000)
     weight = noise(*shape) if shape[2] < 3000 else noise(1, 520, 2500)
     parts = streaming.Quantization(
         Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None, streaming.Workspace()

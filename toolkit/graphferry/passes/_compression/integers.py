@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from graphferry.graph import Array, ElementType, Graph, Model, Node, Tensor, Value
+from graphferry.graph import Array, ElementType, FileRange, Graph, Model, Node, Tensor, Value
 from graphferry.opset import Builder
 from graphferry.passes._compression.balance import MAX_FACTOR, Balance
 from graphferry.passes._compression.formats import (
@@ -117,20 +117,26 @@ def _quantize(
     layer, size = weight.uses[-1].node.name, weight.tensor.nbytes
     record = CompressedWeight(weight.name, layer, f"int{format.bits}", format.group, size, 0)
     inner = 1 if weight.is_used_as("convolution") else math.prod(tensor.shape[weight.axis + 1 :])
-    blocks = Builder(Graph(), context.ops).Reshape(
-        tensor, [-1, format.group or channel_length(weight), inner]
-    )
-    assert blocks.fact.value is not None
+    group = format.group or channel_length(weight)
+    blocks = _reshaped(tensor, (tensor.size // group // inner, group, inner), context)
     limit, on_error = scales.ceiling * MAX_FACTOR, functools.partial(setattr, record, "error")
     # A factor is the root of its channel's estimated size, so the inputs still stand out by as much again.
     importance = None if factors is None or format.bits == 8 else np.square(factors)
     parts = Quantization(
-        blocks.fact.value, _CODES[format.bits], scales.type, limit, on_error, workspace, importance
+        blocks, _CODES[format.bits], scales.type, limit, on_error, workspace, importance
     ).tensors()
     record.nbytes = sum(part.nbytes for part in parts)
     context.weights.append(record)
     context.count(f"compress-to-{record.format}")
     return parts
+
+
+def _reshaped(tensor: Tensor, shape: tuple[int, ...], context: PassContext) -> Tensor:
+    if isinstance(tensor.storage, FileRange):
+        return Tensor(tensor.type, shape, tensor.storage)
+    result = Builder(Graph(), context.ops).Reshape(tensor, shape).fact.value
+    assert result is not None
+    return result
 
 
 def _replace(weight: Weight, format: Format, parts: list[Tensor], context: PassContext) -> None:

@@ -14,7 +14,6 @@ from graphferry.graph import Array, ElementType
 _STRETCHES = (0.92, 0.97, 1.03)  # Thirty in place of these three take only 1% more off the squared error.
 _SMALLEST = {ElementType.FLOAT16: 2.0**-24, ElementType.BFLOAT16: 2.0**-126, ElementType.FLOAT: 2.0**-126}
 _ROUNDING = {ElementType.FLOAT16: 2.0**-11, ElementType.BFLOAT16: 2.0**-8, ElementType.FLOAT: 2.0**-24}
-_SAMPLED = 8  # The error is measured on one weight in so many.
 
 
 class Grid(NamedTuple):
@@ -73,16 +72,15 @@ def searched_grid(
     return Grid(_stored(spanning * (ratios * is_best).sum(0), scale_type), (zeros * is_best).sum(0))
 
 
-def encode(block: Array, grid: Grid, top: int) -> Array:
-    """The nearest code for each element, as uint8."""
-    levels = block * (1 / grid.scales)
+def encode(block: Array, grid: Grid, top: int, scratch: Array | None = None) -> Array:
+    """The nearest code for each element, as uint8. `scratch` is overwritten, and may be the block."""
+    levels: Array = np.multiply(block, 1 / grid.scales, out=scratch)
     levels += grid.zeros + 0.5
     return levels.clip(0, top, out=levels).astype(np.uint8)
 
 
 def squared_sums(block: Array, codes: Array, grid: Grid) -> Array:
-    """The sums of the squares of the errors and of the weights, over a regular sample."""
-    block, codes = block[:, ::_SAMPLED], codes[:, ::_SAMPLED]
+    """The sums of the squares of the errors and of the weights."""
     steps = block / grid.scales  # In units of the scale nothing overflows.
     errors, units = codes - grid.zeros - steps, np.square(grid.scales, dtype=np.float64)
     return np.array([(_dot(x, x) * units).sum() for x in (errors, steps)])

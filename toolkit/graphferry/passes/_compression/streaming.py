@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphferry.errors import Misjudged
-from graphferry.graph import Array, ElementType, Tensor, _boxes
+from graphferry.graph import Array, ElementType, FileRange, Tensor, _boxes
 from graphferry.graph._boxes import Box
 from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
 from graphferry.opset._folding.lazy import MAX_WHOLE_BYTES, map_ahead
@@ -24,7 +24,9 @@ from graphferry.passes._compression.rounding import Grid
 
 THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 _TILE = 1 << 19  # Elements. Smaller tiles leave the threads waiting for the interpreter's lock.
+_HELD, _HELD_TILE = MAX_WHOLE_BYTES // 4, 4 * _TILE  # What is held is worked on in place, so tiles are free.
 _SHORT_GROUP, _SHORT_ROW, _COLUMNS = 512, 128, 512
+_SAMPLE = np.s_[:, ::16]  # The elements of a block on which the error is measured.
 _CODES, _SCALES, _ZEROS = range(3)
 
 
@@ -155,16 +157,13 @@ class Quantization:
         else:
             grid = rounding.spanning_grid(low, high, self._top, self._scale_type)
         codes = rounding.encode(block, grid, self._top)
-        return codes, grid, rounding.squared_sums(block, codes, grid)
+        return codes, grid, rounding.squared_sums(block[_SAMPLE], codes[_SAMPLE], grid)
 
     def _by_rows(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
         """Groups run down long columns. A slab is held until their ranges are known, or else read again."""
-        size = weight.type.nbytes(math.prod(weight.shape[1:]))
-        buffers = self._workspace.buffers
-        buffer = buffers.pop() if buffers else np.empty(MAX_WHOLE_BYTES, np.uint8)
-        held = (
-            buffer[:size].view(weight.type.dtype).reshape(weight.shape[1:]) if size <= len(buffer) else None
-        )
+        shape, buffers = (1, *weight.shape[1:]), self._workspace.buffers
+        buffer = buffers.pop() if buffers else np.empty(_HELD, np.float32)
+        held = buffer[: math.prod(shape)].reshape(shape) if math.prod(shape) <= _HELD else None
         for index in range(weight.shape[0]):
             yield from self._slab(weight, index, held, kept)
         buffers.append(buffer)
@@ -173,20 +172,23 @@ class Quantization:
         self, weight: Tensor, index: int, held: Array | None, kept: Grid
     ) -> Iterator[tuple[Array, Array]]:
         _, group, inner = weight.shape
-        boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), _TILE))
+        tile = _TILE if held is None else _HELD_TILE
+        boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), tile))
+
+        def room(box: Box) -> Array:
+            return (
+                np.empty(_boxes.extent(box), np.float32) if held is None else held[:, *_boxes.index(box[1:])]
+            )
 
         def measure(box: Box) -> tuple[Array, Array]:
-            block = weight.read(box)
-            if held is not None:
-                held[_boxes.index(box[1:])] = block[0]
-            return self._checked(*rounding.extremes(block.astype(np.float32, copy=False)))
+            return self._checked(*rounding.extremes(_fill(room(box), weight, box)))
 
         def encode(box: Box) -> tuple[Array, Array]:
-            block = weight.read(box) if held is None else held[_boxes.index(box[1:])][None]
-            block = block.astype(np.float32, copy=False)
+            block = _fill(room(box), weight, box) if held is None else room(box)
             part = Grid(*(array[..., box[2].start : box[2].stop] for array in grid))
-            codes = rounding.encode(block, part, self._top)
-            return codes, rounding.squared_sums(block, codes, part)
+            sample = block[_SAMPLE].copy()
+            codes = rounding.encode(block, part, self._top, block)
+            return codes, rounding.squared_sums(sample, codes[_SAMPLE], part)
 
         low, high = np.zeros((2, 1, 1, inner), np.float32)
         for box, (least, most) in zip(boxes, _spread(measure, boxes), strict=True):
@@ -211,6 +213,21 @@ def _spread(
 
 def _floats(weight: Tensor, box: Box) -> Array:
     return np.ascontiguousarray(weight.read(box), np.float32)
+
+
+def _fill(block: Array, weight: Tensor, box: Box) -> Array:
+    """Read a box of consecutive elements into a float32 block: from a file with no copy, if it can be."""
+    source = weight.storage
+    if isinstance(source, FileRange) and weight.type is ElementType.FLOAT:
+        with source.file.open() as handle:
+            start = source.offset + weight.type.nbytes(_boxes.span(box, weight.shape).start)
+            source.file.fill(handle, start, block.data.cast("B"))
+        return block
+    flat = block.reshape(-1)
+    for piece in map(weight.read, _boxes.partition(box, _TILE)):
+        flat[: piece.size] = piece.reshape(-1)
+        flat = flat[piece.size :]
+    return block
 
 
 class _Part(Lazy):
