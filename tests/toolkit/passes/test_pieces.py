@@ -13,7 +13,18 @@ from graphferry.errors import PluginError, Unsupported
 from graphferry.graph import ElementType, FileRange, Graph, Layout, SourceFile, Tensor
 from graphferry.graph._packing import pack
 from graphferry.opset._standard import weight_reductions
-from support import TOOLKIT, check, layer_types, noise, one_node, parse, run_ir, run_onnx
+from support import (
+    TOOLKIT,
+    assert_same,
+    check,
+    layer_types,
+    noise,
+    one_node,
+    parse,
+    run_converted,
+    run_ir,
+    run_onnx,
+)
 from support.numerics import folded
 
 KINDS = ["L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
@@ -134,6 +145,21 @@ def test_a_scaled_transpose_is_read_as_it_is_stored(tmp_path, shape):
     stored = gain - weight.T * gain
     assert (tmp_path / "m.bin").read_bytes() == (stored if shape == (256, 300) else stored.T).tobytes()
     assert layer_types(tmp_path / "m.xml") == ["Parameter", "Const", "MatMul", "Result"]
+
+
+@pytest.mark.parametrize("via", [None, ".air"])
+@pytest.mark.parametrize(
+    ("depth", "grid", "attributes"),
+    [(256, (), ""), (257, (), ""), (256, (300,), "<axis=0>"), (256, (256,), "<axis=-1>"),
+     (256, (300, 4), "<axis=1, block_size=64>"), (257, (300, 5), "<axis=1, block_size=64>")],
+)  # fmt: skip
+def test_transposed_4_bit_codes_are_read_as_they_are_stored(tmp_path, via, depth, grid, attributes):
+    codes = np.random.default_rng(0).integers(-8, 8, (300, depth)).astype(ElementType.INT4.dtype)
+    body = f"d = DequantizeLinear{attributes}(q, s)  w = Transpose(d)  y = MatMul(x, w)"
+    model = parse(f"g (float[2,n,{depth}] x) => (y) {{ {body} }}", q=codes, s=1 + noise(*grid) / 9)
+    feed = {"x": noise(2, 3, depth)}
+    assert_same(run_converted(model, feed, via=via), run_onnx(model, feed), atol=1e-3)
+    assert TOOLKIT.convert(model, tmp_path / "m.xml").rewrites["read-codes-transposed"] == 1
 
 
 @pytest.mark.parametrize("type", [ElementType.INT4, ElementType.UINT2])

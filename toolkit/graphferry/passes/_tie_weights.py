@@ -35,7 +35,7 @@ def tie_weights(model: Model, context: PassContext, *, only_tables: bool = False
     for node in model.graph.walk():
         if node.op == "Gather" and (table := _large_matrix(node.inputs[0])):
             tables.setdefault((table.type, table.shape[::-1]), {})[table] = None
-        elif node.op == "MatMul" and _large_matrix(node.inputs[-1]):
+        elif node.op == "MatMul" and (_large_matrix(w := node.inputs[-1]) or _untransposed_codes(w)):
             is_worthwhile = True
     rewrites = Rewrites()
 
@@ -50,6 +50,14 @@ def tie_weights(model: Model, context: PassContext, *, only_tables: bool = False
         table = (tensor := _large_matrix(weight)) and original(tensor)
         return table and op.Gemm(x, table, transB=1)
 
+    @rewrites.replaces(lambda p, x, weight: p.MatMul(x, p.bind(weight, p.DequantizeLinear(...))))
+    def read_codes_transposed(op: Builder, x: Value, weight: Value) -> Value | None:
+        if only_tables or not weight.node or not (codes := _untransposed_codes(weight)):
+            return None
+        parameters = [v and (op.Transpose(v) if v.rank == 2 else v) for v in weight.node.inputs[1:]]
+        attributes = {**weight.node.attributes, "axis": (weight.node.attributes["axis"] + 1) % 2}
+        return op.Gemm(x, op.DequantizeLinear(codes, *parameters, **attributes), transB=1)
+
     if is_worthwhile and rewrites(model, context):
         prune(model.graph)
     return False  # The graph is still simplified.
@@ -59,6 +67,13 @@ def _large_matrix(value: Value | None) -> Tensor | None:
     tensor = value and value.fact.value
     is_large = tensor and len(tensor.shape) == 2 and tensor.size >= _WORTHWHILE and tensor.type.is_float
     return tensor if is_large else None
+
+
+def _untransposed_codes(weight: Value | None) -> Tensor | None:
+    """The packed codes whose transpose a weight dequantizes. Moving those would mean unpacking them."""
+    node = weight.node if weight and len(weight.consumers) == 1 else None
+    codes = node and node.op == "DequantizeLinear" and node.inputs[0] and node.inputs[0].fact.value
+    return untransposed(codes, []) if codes and codes.type.bits < 8 and codes.size >= _WORTHWHILE else None
 
 
 def untransposed(weight: Tensor, tables: list[Tensor]) -> Tensor | None:
