@@ -39,14 +39,14 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
         return False
     forms: dict[Value, Form] = {}
     boundaries: dict[Value, Value] = {}
-    is_watching = context.options.get("device") not in ("GPU", "NPU")  # For the first kernel that overflows.
+    minds_overflow = context.options.get("device") not in ("GPU", "NPU")
     for node in list(model.graph.walk()):
         form = _proven(node, forms)
-        if form is SUMS and node.op_type in PRODUCTS and is_watching and _can_overflow(node):
+        if form is SUMS and node.op_type in PRODUCTS and minds_overflow and _can_overflow(node):
             if context.options["int8"] == "portable":
                 form = None
             else:
-                is_watching = False
+                minds_overflow = False  # One warning is enough.
                 context.warn(_OVERFLOW)
         if form is None and _redirect(node, boundaries):  # Those that are there may be enough.
             form = _proven(node, forms)

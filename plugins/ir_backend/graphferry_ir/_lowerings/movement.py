@@ -29,9 +29,10 @@ def shape(ir: Target, x: Value, *, start: int, end: int | None) -> Value:
 def reshape(ir: Target, x: Value, shape: Value, *, allowzero: int) -> Value:
     """Where each free dim stays in its place, a constant with zeros spares the arithmetic on shapes."""
     wanted, given = shape.fact.dims or (), dict(enumerate(x.fact.shape or ()))
-    target = [dim if isinstance(dim, int) or dim != given.get(k) else 0 for k, dim in enumerate(wanted)]
-    if target and all(isinstance(dim, int) for dim in target) and not (allowzero and 0 in wanted):
-        return ir.Reshape(x, ir.op.dims(*target), special_zero=True, out=ir.node.outputs[0].fact)
+    is_constant = all(isinstance(dim, int) or dim == given.get(k) for k, dim in enumerate(wanted))
+    if wanted and is_constant and not (allowzero and 0 in wanted):
+        target = [dim if isinstance(dim, int) else 0 for dim in wanted]
+        return ir.Reshape(x, ir.op.dims(target), special_zero=True, out=ir.node.outputs[0].fact)
     return ir.Reshape(x, shape, special_zero=not allowzero)
 
 

@@ -25,8 +25,7 @@ unchanged_state = Workaround(
     "loop-state-renamed", "A value that a `Loop` hands on unchanged takes the name of the first one away."
 )
 unread_state = Workaround(
-    "loop-state-dropped",
-    "A carried value that the body never reads is lost after no iterations.",
+    "loop-state-dropped", "A carried value that the body never reads is lost after no iterations."
 )
 fixed_state = Workaround(
     "loop-state-keeps-first-shape", "A carried value cannot change its shape unless its last value is used."
@@ -63,6 +62,7 @@ def keep_results(ir: Target, condition: Value, *captured: Value, **branches: Gra
 def guarded_loop(
     ir: Target, count: Value | None, condition: Value | None, *operands: Value, body: Graph
 ) -> list[Value]:
+    """Lower a Loop with each of this module's remedies that it needs."""
     op, carried, outputs = ir.op, len(operands) - ir.node.captures, ir.node.outputs
     count, runs = loop_control(op, count, condition)
     body = body.copy()
