@@ -4,6 +4,9 @@ from support.reproducers import case
 
 BIG = np.int32([2**24 + 1, 2**30 + 3, 7])
 CASES = {
+    "empty-layer-skipped": lambda: case(
+        "float[n,2] x", "e = Slice (x, one, one, one)  u = Unsqueeze (e, one)  y = Neg (u)", x=(3, 2), one=[1]
+    ),
     "integers-reduced-as-floats": lambda: case("int32[3] x", "y = ReduceMax (x)", x=BIG),
     "extreme-starts-finite": lambda: case("float[2] x", "y = ReduceMin (x)", x=np.float32([np.inf] * 2)),
     "narrow-integers-saturate": lambda: case("uint8[2] x", "y = Add (x, x)", x=np.uint8([200, 3])),

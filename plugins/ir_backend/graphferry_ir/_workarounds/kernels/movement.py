@@ -7,7 +7,7 @@ from graphferry.graph import Expr, Value, bounds
 from graphferry.opset import Lowerings, Target, known_elements, pad_then_crop, reachable_limit
 from graphferry_ir._lowerings.indexing import pad
 from graphferry_ir._lowerings.movement import range_
-from graphferry_ir._workarounds._workaround import Workaround
+from graphferry_ir._workarounds._workaround import Workaround, any_input, flag_from
 
 lowers = Lowerings()
 
@@ -26,6 +26,9 @@ moved_ones = Workaround(
     "transpose-empties-axis", "A `Transpose` that moves only axes of size 1 spreads a dim of 0 to others."
 )
 backward_steps = Workaround("range-counts-backwards", "`Range` counts steps that point away from its limit.")
+skipped_layer = Workaround(
+    "empty-layer-skipped", "A view with a fixed dim of 0 is skipped, so that its free dims become 0 too."
+)
 
 _INEXACT = 2**24 + 1
 
@@ -72,6 +75,23 @@ def stop_at_start(ir: Target, *operands: Value) -> Value | None:
     start, limit, delta = (ir.op.Reshape(x, []) for x in operands)
     held = reachable_limit(ir.op, start, limit, delta)
     return None if held is limit else range_(ir, start, held, delta)
+
+
+@lowers("Slice", "Split")
+@skipped_layer.lowering
+def hide_empty_cut(
+    ir: Target, x: Value, *operands: Value | None, **attributes: Any
+) -> Sequence[Value] | None:
+    """Keep the ends or the sizes from the runtime, which then takes the empty axis for a free one."""
+    op, node, given = ir.op, ir.node, list(operands)
+    shapes = [y.fact.shape or () for y in node.outputs if y.is_used and y.fact.static_shape is None]
+    if not any(0 in shape for shape in shapes) or 0 in (x.fact.shape or ()):
+        return None
+    k = int(node.op == "Slice")
+    if not given or not (limits := given[k]) or not limits.fact.value or not (source := any_input(op.graph)):
+        return None
+    given[k] = op.Where(flag_from(op, source), limits, limits)
+    return op.many(node.op, len(node.outputs), x, *given, **attributes)
 
 
 @lowers("SpaceToDepth")
