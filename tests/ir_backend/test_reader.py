@@ -72,6 +72,7 @@ def test_version_10_takes_names_from_layers(source):
     source.write_text(re.sub(r' (output_)?names="[^"]*"', "", source.read_text()))
     edit(source, 'version="11"', 'version="10"')
     assert [to_onnx(source).graph.output[0].name] == list(compiled(source).outputs[0].names)
+    assert TOOLKIT.inspect(source, outputs=["product"]).ops == {"MatMul": 1}
 
 
 def test_version_10_is_read_as_the_runtime_reads_it(tmp_path):

@@ -48,6 +48,10 @@ class Layer:
     def __str__(self) -> str:
         return f"the layer {self.name!r} ({self.type})"
 
+    def result_name(self, index: int) -> str:
+        """What the runtime calls an output whose port has no name."""
+        return f"{self.name}.{index}" if len(self.outputs) > 1 else self.name
+
 
 @dataclass(eq=False)
 class Network:

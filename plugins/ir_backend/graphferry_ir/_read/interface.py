@@ -35,7 +35,7 @@ def output_name(result: Layer, wiring: Wiring, taken: Container[str]) -> str:
     """Of a tensor's names, the one that the Result is named after, or else one that no other port has."""
     producer, index = wiring.only_source(result)
     names = split_names(result.notes["output_names"]) or producer.outputs[index].names
-    fallback = f"{producer.name}.{index}" if len(producer.outputs) > 1 else producer.name
+    fallback = producer.result_name(index)
     for liked in re.sub(r"/(sink_port_\d+|result)$", "", result.name), fallback:
         if liked in names and (liked not in taken or len(names) == 1):
             return liked

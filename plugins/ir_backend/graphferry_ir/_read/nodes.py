@@ -47,6 +47,7 @@ class NodeMaker:
         """Add a network's layers. Returns what each Result, Assign and ReadValue is given."""
         values: dict[Layer, Sequence[Value]] = {}
         ends, op = {}, Builder(graph, None)
+        taken = {name for layer in wiring.order for port in layer.outputs for name in port.names}
         for layer in wiring.order:
             operands = [values[producer][index] for producer, index in wiring.sources[layer]]
             last = next(reversed(graph), None)
@@ -58,7 +59,7 @@ class NodeMaker:
                 if len(results) < len(layer.outputs):
                     raise InvalidModelError(f"it cannot have {len(layer.outputs)} outputs")
             values[layer] = results
-            _label(graph, last, layer, results)
+            _label(graph, last, layer, results, taken)
         return ends
 
     def _layer(self, op: Builder, layer: Layer, operands: list[Value]) -> Sequence[Value]:
@@ -88,7 +89,7 @@ def _node(layer: Layer, operands: list[Value]) -> Node:
     return Node(layer.type, operands, attributes, outputs=len(layer.outputs), domain=domain)
 
 
-def _label(graph: Graph, last: Node | None, layer: Layer, results: Sequence[Value]) -> None:
+def _label(graph: Graph, last: Node | None, layer: Layer, results: Sequence[Value], taken: set[str]) -> None:
     """Name the nodes that follow `last`, and a layer's results, after that layer."""
     origins = FusedNames(*(layer.notes.get("fused_names") or layer.name).split(","))
     for node in reversed(graph):
@@ -97,6 +98,6 @@ def _label(graph: Graph, last: Node | None, layer: Layer, results: Sequence[Valu
         is_main = any(value.node is node for value in results[:1])
         node.name = layer.name if is_main else f"{layer.name}/{node.op_type}"
         node.rt_info[FUSED_NAMES] = origins
-    for value, port in zip(results, layer.outputs, strict=False):
+    for k, (value, port) in enumerate(zip(results, layer.outputs, strict=False)):
         if value.node and not value.names:
-            value.names = port.names
+            value.names = port.names or tuple({layer.result_name(k)} - taken)

@@ -34,7 +34,7 @@ def choose_opsets(
         forms.update({node: Form.of(node, node.op_type) for node in members if not versions_of(node.op_type)})
         opsets[domain] = source.get(domain, 1 if domain else _USUAL)
         if standard or not domain:
-            opsets[domain], found = _nearest(standard, opsets[domain], allowed_opsets(domain, asked))
+            opsets[domain], found = _nearest(standard, domain, opsets[domain], asked)
             forms.update(found)
     if opsets[""] < 13:
         for node in by_domain[""]:
@@ -60,12 +60,12 @@ def _absorb_flatten(node: Node, forms: dict[Node, Form]) -> None:
             del forms[shape.node]
 
 
-def _nearest(nodes: Sequence[Node], wanted: int, allowed: range) -> tuple[int, dict[Node, Form]]:
+def _nearest(nodes: Sequence[Node], domain: str, wanted: int, asked: int) -> tuple[int, dict[Node, Form]]:
     """The first opset from `wanted` on, or else before it, that spells every node.
 
     If it can be had, it is one that takes a kernel in onnxruntime from no node.
     """
-    order = sorted(allowed, key=lambda opset: (opset < wanted, abs(opset - wanted)))
+    order = sorted(allowed_opsets(domain, asked), key=lambda opset: (opset < wanted, abs(opset - wanted)))
     problem, suspects = "", list(nodes[:1])
     for needs_kernels in True, False:
         for opset in order:
@@ -73,7 +73,7 @@ def _nearest(nodes: Sequence[Node], wanted: int, allowed: range) -> tuple[int, d
             try:
                 for node in (*suspects, *nodes):  # What ruled out one opset is likely to rule out the next.
                     forms[node] = form = form_at(node, node.op_type, opset)
-                    if needs_kernels and not form.runs and any(_runs(node, other) for other in allowed):
+                    if needs_kernels and lacks_kernel(node, form, asked):
                         raise Unsupported
             except Unsupported as reason:
                 problem, suspects = f"node {node.name!r} ({node.op_type}): {reason}", [*suspects, node]
@@ -84,8 +84,8 @@ def _nearest(nodes: Sequence[Node], wanted: int, allowed: range) -> tuple[int, d
 
 def lacks_kernel(node: Node, form: Form, asked: int) -> bool:
     """Whether onnxruntime cannot run a node as it is written, but could in another opset."""
-    allowed = allowed_opsets(node.op_type.rpartition(".")[0], asked)
-    return not form.runs and any(_runs(node, other) for other in allowed)
+    domain = node.op_type.rpartition(".")[0]
+    return not form.runs and any(_runs(node, other) for other in allowed_opsets(domain, asked))
 
 
 def _runs(node: Node, opset: int) -> bool:
