@@ -18,6 +18,7 @@ from support import TOOLKIT
 from support.decoders import PAGED, PROMPTS, UNPAGED, WORDS, Decoder
 
 EXACT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "INFERENCE_NUM_THREADS": 1}
+EXACT["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
 BACKENDS = {
     "SDPA": lambda: {"ATTENTION_BACKEND": "SDPA"},
     "PA": lambda: {"scheduler_config": genai.SchedulerConfig()},  # With it, a failure does not fall back.
@@ -52,20 +53,25 @@ def test_both_backends_give_the_source_s_tokens(name, tmp_path):
     assert beams[0] == beams[1]
 
 
+@pytest.mark.parametrize("options", [{"weights": "fp16"}, {"weights": "int8"}, {"device": "GPU"}], ids=str)
+@pytest.mark.parametrize("name", ["window", "alibi"])
+def test_no_option_hides_a_mask_from_paged_attention(name, options, tmp_path):
+    TOOLKIT.convert(PAGED[name].build(), tmp_path, to="genai", options=options)
+    assert generate(load(tmp_path, "PA"), PROMPTS) == generate(load(tmp_path, "SDPA"), PROMPTS)
+
+
 @pytest.mark.parametrize("name", UNPAGED)
 def test_paged_attention_refuses_what_it_would_get_wrong(name, tmp_path):
     TOOLKIT.convert(UNPAGED[name].build(), tmp_path, to="genai")
-    with pytest.raises(RuntimeError, match=r"beam_idx|No ScaledDotProductAttention"):
+    with pytest.raises(RuntimeError, match=r"beam_idx|No ScaledDotProductAttention|Variable"):
         load(tmp_path, "PA")
     assert generate(load(tmp_path, "default"), PROMPTS[:1]) == greedy(UNPAGED[name], PROMPTS[:1])
 
 
 def test_the_manual_s_example_turns_text_into_text(tmp_path):
     manual = Path(__file__).parents[2].joinpath("docs/llm.md").read_text("utf-8")
-    command, program = (
-        re.search(r"^graphferry (convert .*)", manual, re.M),
-        re.search(r"(?s)```python\n(.*?)```", manual),
-    )
+    command = re.search(r"^graphferry (convert .*)", manual, re.M)
+    program = re.search(r"(?s)```python\n(.*?)```", manual)
     arguments = shlex.split(command[1])
     source = tmp_path / arguments[1]
     source.parent.mkdir()
