@@ -153,7 +153,7 @@ def test_float_weights_that_are_quantized_in_the_graph_are_stored_at_8_bits(tmp_
     check(model, {"x": noise(3, 64)})
     TOOLKIT.convert(model, tmp_path / "m.xml")
     assert (tmp_path / "m.bin").stat().st_size < 64 * 48 + 400
-    assert kernels(tmp_path / "m.xml") == [("FullyConnected", "i8", "i8")]
+    assert kernels(tmp_path / "m.xml") == [("FullyConnected", "u8", "i8")]
 
 
 @pytest.mark.parametrize("x", [noise(5, 40), np.abs(noise(7)), -np.abs(noise(2, 3)), np.zeros(3, f32)])
