@@ -38,6 +38,8 @@ def check(runtime, name, **options):
 
 @pytest.mark.parametrize("name", WORKAROUNDS)
 def test_it_gives_the_right_numbers(name, runtime):
+    if (name, runtime.release) == ("uint32-shifted-as-int32", "2024.6"):
+        pytest.xfail("the release clamps a uint32 input to int32")
     check(runtime, name)
 
 

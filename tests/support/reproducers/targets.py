@@ -65,4 +65,12 @@ CASES = {
         w=(1, 15, 4),
         r=(1, 15, 5),
     ),
+    "where-rounds-integers": lambda: case(
+        "int32[2] x, int32[2] k",
+        "m = Mul (k, k)  c = Greater (m, zero)  y = Where (c, x, most)",
+        k=np.int32([1, 0]),
+        zero=np.int32(0),
+        x=np.int32([2**24 + 1, 0]),
+        most=np.int32(2**31 - 5),
+    ),
 }

@@ -12,7 +12,10 @@ lowers = Lowerings()
 
 high_bits = Workaround("cast-keeps-high-bits", "A cast to 2-, 4- or 16-bit integers does not wrap.")
 saturated_bytes = Workaround(
-    "cast-to-8-bits-saturates", "A cast of integers to 8 bits saturates.", only_on="2022.3", fixed_in="2023.3"
+    "cast-to-8-bits-saturates",
+    "A cast of integers to 8 bits saturates.",
+    only_on="2022.3, 2023.3, 2024.6",
+    fixed_in="2025.4",
 )
 several_outputs = Workaround(
     "cast-to-bool-does-not-load", "A cast to bool does not load behind a layer with several outputs."

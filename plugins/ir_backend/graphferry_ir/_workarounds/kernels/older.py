@@ -6,9 +6,12 @@ from typing import Any
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Value
 from graphferry.opset import Lowerings, Target
+from graphferry_ir._lowerings._integers import outgrows_floats
+from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._lowerings.movement import slice_
+from graphferry_ir._releases import release_of
 from graphferry_ir._workarounds._neighbours import is_weight
-from graphferry_ir._workarounds._workaround import Workaround
+from graphferry_ir._workarounds._workaround import Workaround, with_fusion_barrier
 
 lowers = Lowerings()
 
@@ -29,6 +32,12 @@ fed_weights = Workaround(
     "A recurrent layer does not load unless its weights are constants.",
     only_on="2022.3",
     fixed_in="2023.3",
+)
+rounded_choice = Workaround(
+    "where-rounds-integers",
+    "`Where` rounds integers to float32 whatever its condition. It is worked round only with `--openvino`.",
+    only_on="2023.3, 2024.6, 2025.4",
+    fixed_in="2026.5",
 )
 exact_mask = Workaround(
     "attention-mask-not-broadcast",
@@ -78,3 +87,16 @@ def recur_by_loop(ir: Target, x: Value, *operands: Value | None, **attributes: A
     if all(is_weight(w) for w in operands[:3] if w) or not fed_weights.applies(ir):
         raise Unsupported
     return ir.decomposed()
+
+
+@lowers("Where")
+@rounded_choice.lowering
+def choose_by_products(ir: Target, condition: Value, a: Value, b: Value) -> Value | None:
+    """Such integers are rare and the op is not, so a file for the newest release does not pay for this."""
+    if release_of(ir.options) not in rounded_choice.only_on or not (a.fact.type and outgrows_floats(a, b)):
+        return None
+    if all(number is not None and abs(number) <= 2**24 for number in map(number_in, (a, b))):
+        return None
+    op = ir.op
+    flags = with_fusion_barrier(ir, op.cast(condition, a.type))
+    return op.Add(op.Mul(a, flags), op.Mul(b, op.Sub(1, flags)))
