@@ -306,6 +306,14 @@ def test_no_rounds_leave_a_value_that_would_have_changed_its_shape():
 
 
 def test_a_carried_value_keeps_its_rank_through_a_sequence():
-    step = """q = SplitToSequence (s)  c = ConcatFromSequence <axis = 0> (q)  size = Shape (c)
+    step = """q = SequenceConstruct (s)  c = ConcatFromSequence <axis = 0> (q)  size = Shape (c)
         t = Expand (k, size)  r = Neg (c)"""
     check(three_rounds(step, shape="m"), {"x": noise(5), "k": noise(5, seed=1)})
+
+
+def test_a_scan_keeps_the_rank_of_a_state_that_it_splits_and_joins():
+    step = "q = SplitToSequence <keepdims = 0> (s)  t = ConcatFromSequence <axis = 0, new_axis = 1> (q)"
+    signature = "(float[n, 4] s, float[4] row) => (float[n, 4] t, float[n, 4] r)"
+    body = f"body = b {signature} {{ {step}  r = Add (t, row) }}"
+    model = parse(f"g (float[n, 4] x) => (y, z) {{ y, z = Scan <num_scan_inputs = 1, {body}> (x, x) }}")
+    check(model, {"x": X})

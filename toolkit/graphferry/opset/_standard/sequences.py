@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from graphferry.errors import InvalidModelError, Unknown, Unsupported
 from graphferry.graph import ElementType, Fact, Graph, Value
-from graphferry.opset import Builder, OpRules, normal_axis
+from graphferry.opset import Builder, OpRules, normal_axis, unknown_shape
 from graphferry.opset._sequences import (
     MAYBE,
     ONLY_INSIDE,
@@ -43,8 +43,13 @@ def sequence_insert_facts(sequence: Value, item: Value, position: Value | None =
 
 
 @rules.facts("ConcatFromSequence", "SequenceAt")
-def item_facts(sequence: Value, position: Value | None = None) -> Fact:
-    return Fact(sequence.fact.type)
+def item_facts(sequence: Value, position: Value | None = None, *, new_axis: int = 0) -> Fact:
+    """The pieces of a tensor tell their rank at once, since a loop that loses one never finds it again."""
+    split = sequence.node
+    if not split or split.op != "SplitToSequence" or not (whole := split.inputs[0]) or not whole.fact.shape:
+        return Fact(sequence.fact.type)
+    is_squeezed = not any(split.inputs[1:]) and not split.attributes.get("keepdims", 1)
+    return Fact(sequence.fact.type, unknown_shape(whole.rank - is_squeezed + new_axis))
 
 
 @rules.facts("SequenceLength")
