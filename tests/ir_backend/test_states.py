@@ -98,3 +98,26 @@ def test_a_first_value_cannot_depend_on_a_state(tmp_path):
     model.states = (State("sum", "next", "y"),)
     with pytest.raises(InvalidModelError, match="depends on the state 'sum'"):
         TOOLKIT.save(model, tmp_path / "m.xml")
+
+
+MERGED = """g (float[1,n] x, float[1,e] heard, float[1,p] past, float[1,m] memory, bool[1] has_past)
+    => (float y, float[1,q] all, float[1,r] kept) {
+    y, all, kept = If(has_past) <
+        then_branch = later () => (y1, all1, kept1) <float[1,0] none = {}> {
+            all1 = Concat<axis = 1>(past, x)
+            kept1 = Identity(none)
+            both = Concat<axis = 1>(all1, memory)
+            y1 = ReduceSum<keepdims = 0>(both)
+        },
+        else_branch = first () => (y0, all0, kept0) {
+            all0 = Identity(x)
+            kept0 = Mul(heard, heard)
+            y0 = ReduceMax<keepdims = 0>(kept0)
+        }>
+}"""
+
+
+def test_a_merged_model_sets_its_flag_and_keeps_what_only_its_first_run_computes(tmp_path):
+    TOOLKIT.convert(parse(MERGED), tmp_path / "m.xml", options={"stateful": True})
+    feeds = [{"x": np.float32([[k]]), "heard": np.float32([[k, 3]])} for k in (1, 2, 4)]
+    assert runs(tmp_path / "m.xml", feeds) == [9, 1 + 2 + 10, 1 + 2 + 4 + 10]
