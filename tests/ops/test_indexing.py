@@ -336,3 +336,10 @@ def test_a_backward_slice_to_the_greatest_integer_runs_to_the_front(type):
     end = np.iinfo(type).max
     limits = np.array([[-1, 1], [end, end], [0, 1], [-1, 1]], type)
     check_op("Slice", noise(4, 5), *limits, constant=[1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16])
+def test_a_scattered_sum_of_narrow_integers_wraps(dtype):
+    nodes = 's = ScatterElements <reduction = "add"> (x, places, x)  y = Cast <to = 6> (s)'
+    model = parse(f"g ({np.dtype(dtype).name}[2] x) => (y) {{ {nodes} }}", places=np.array([1, 0]))
+    check(model, {"x": np.array([np.iinfo(dtype).max, 5], dtype)})

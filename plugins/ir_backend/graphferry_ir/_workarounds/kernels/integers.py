@@ -1,6 +1,7 @@
 """Integer arithmetic that the CPU device saturates, or computes in float32."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphferry.graph import ElementType, Value, bounds
 from graphferry.opset import Lowerings, Target
@@ -13,7 +14,8 @@ lowers = Lowerings()
 
 
 saturation = Workaround(
-    "narrow-integers-saturate", "8-bit arithmetic saturates and rounds, where ONNX's wraps."
+    "narrow-integers-saturate",
+    "8-bit arithmetic saturates and rounds, and 16-bit overflows, where ONNX's wraps.",
 )
 rounding = Workaround(
     "integers-computed-as-floats", "`Div`, `Mod`, `Pow` and `Relu` round integers to float32."
@@ -34,6 +36,15 @@ def widen(ir: Target, *operands: Value) -> Value | None:
     if not type.is_integer or type.bits >= 32:
         return None
     return ir.op.cast(ir.op.call(ir.node.op, *(ir.op.cast(x, ElementType.INT32) for x in operands)), type)
+
+
+@lowers("ScatterElements", "ScatterND")
+@saturation.lowering
+def widen_scatter(ir: Target, x: Value, indices: Value, updates: Value, **attributes: Any) -> Value | None:
+    if not x.type.is_integer or x.type.bits >= 32 or attributes["reduction"] not in ("add", "mul"):
+        return None
+    data, terms = (ir.op.cast(y, ElementType.INT32) for y in (x, updates))
+    return ir.op.cast(ir.op.call(ir.node.op, data, indices, terms, **attributes), x.type)
 
 
 @lowers("Abs")
