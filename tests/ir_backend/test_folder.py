@@ -2,11 +2,14 @@
 
 import json
 
+import ml_dtypes
+import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 from graphferry.errors import InvalidModelError, UsageError
-from support import TOOLKIT
+from support import TOOLKIT, core
 from support.decoders import WORDS, Decoder
 
 
@@ -66,6 +69,29 @@ def test_a_failure_leaves_an_earlier_folder_whole(tmp_path):
     with pytest.raises(InvalidModelError, match=r"cannot read .*config\.json"):
         TOOLKIT.convert(source, folder, to="genai", compress_to_fp16=True)
     assert contents(folder) == before
+
+
+def with_rounded_weights(dtype, spoilt):
+    """A decoder whose matrices `dtype` holds, but for the last element of the first `spoilt` ones."""
+    model = Decoder().build()
+    matrices = [tensor for tensor in model.graph.initializer if np.prod(tensor.dims) > 1024]
+    for k, tensor in enumerate(matrices):
+        array = numpy_helper.to_array(tensor).astype(dtype).astype(np.float32)
+        array[-1, -1] = 1 + (k < spoilt) * 2**-20
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    return model, len(matrices) - spoilt
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(ml_dtypes.bfloat16, "bf16"), (np.float16, "f16")])
+def test_weights_are_narrowed_only_where_nothing_is_lost(dtype, name, tmp_path):
+    (model, count), logits = with_rounded_weights(dtype, spoilt=1), []
+    feed = [np.int64([[5, 6, 95]]), np.int64([[1, 1, 1]]), np.int64([[0, 1, 2]]), np.int32([0])]
+    for is_on in True, False:
+        xml = TOOLKIT.convert(model, tmp_path, to="genai", options={"narrow_weights": is_on}).files[0]
+        assert xml.read_text().count(f'element_type="{name}"') == count * is_on
+        exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+        logits.append(core().compile_model(xml, "CPU", exact)(feed)[0])
+    np.testing.assert_allclose(*logits, atol=1e-4)
 
 
 def test_the_destination_is_no_file(tmp_path):

@@ -27,7 +27,7 @@ def graphferry_backends() -> list[Backend]:
     genai = replace(ir, name="genai", suffixes=[], write=_write_folder, main_file="openvino_model.xml")
     return [
         replace(ir, aliases=["openvino", "ov"], wants=[*wants, "states"]),
-        replace(genai, wants=[*wants, "decoder"], is_fallback=True),
+        replace(genai, wants=[*wants, "decoder", "narrow-weights"], is_fallback=True),
     ]
 
 

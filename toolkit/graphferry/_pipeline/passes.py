@@ -31,6 +31,7 @@ _WIDENED = 0.2  # Lowering adds a few constants, but weights that grow by this s
 _OPEN_RANKS = Option(
     "open_ranks", False, "Write tensors of unknown rank, for a caller who reshapes the model."
 )
+_NARROW = Option("narrow_weights", True, "Store weights in 16 bits where that changes none of them.")
 _STATEFUL = Option("stateful", "false", "true makes state of caches; or name pairs, as in INPUT=OUTPUT.")
 
 
@@ -65,6 +66,7 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         Pass("mark-precise", "simplified", _mark_precise, when=lambda options: options["weights"] == "fp16"),
         Pass(ENTRIES["lowered"], "lowered", functools.partial(_lower, backend), options=rank_options),
         Pass("compress-fp16", "lowered", _compress, when=lambda o: o["weights"] == "fp16"),
+        *if_wanted(Pass("narrow-weights", "lowered", _narrow, options=[_NARROW], when=_may_narrow)),
         *of_plugins("lowered"),
     ]
 
@@ -117,6 +119,16 @@ def _quantize(model: Model, context: PassContext) -> bool:
     from graphferry.passes._compression.integers import quantize_weights
 
     return quantize_weights(model, context)
+
+
+def _may_narrow(options: Mapping[str, Any]) -> bool:
+    return bool(options["narrow_weights"]) and not options["weights"]
+
+
+def _narrow(model: Model, context: PassContext) -> bool:
+    from graphferry.passes._compression.exact import narrow_exactly
+
+    return narrow_exactly(model, context)
 
 
 def _mark_precise(model: Model, context: PassContext) -> bool:

@@ -48,7 +48,7 @@ def compress(graph: Graph, context: PassContext) -> bool:
     chosen = [(node, t) for node, t in candidates if t in checked or _small_survives(t)]
     names = {tensor: node.outputs[0].name for node, tensor in chosen}
     for node, tensor in chosen:
-        _narrow(node, checked.get(tensor, tensor), context.ops)
+        narrow_constant(node, checked.get(tensor, tensor), ElementType.FLOAT16, context.ops)
         context.count(COMPRESSED)
     for tensor, name in names.items():
         context.weights.append(CompressedWeight(name, "", "float16", 0, tensor.nbytes, tensor.nbytes // 2))
@@ -71,11 +71,12 @@ def _small_survives(tensor: Tensor) -> bool:
     return is_in_range and bool(np.count_nonzero(array.astype(np.float16)) == np.count_nonzero(array))
 
 
-def _narrow(node: Node, tensor: Tensor, ops: OpSet) -> None:
+def narrow_constant(node: Node, tensor: Tensor, type: ElementType, ops: OpSet) -> None:
+    """Replace a constant by `tensor` as a narrower type, which is widened at run time."""
     assert node.graph is not None
     weight = node.outputs[0]
     op = Builder(node.graph, ops, before=node)
-    narrow = op.Cast(op.constant(tensor), to=ElementType.FLOAT16)
+    narrow = op.Cast(op.constant(tensor), to=type)
     wide = op.decompress(narrow, ElementType.FLOAT)
     assert narrow.node is not None
     assert wide.node is not None
