@@ -64,6 +64,8 @@ class _Session(Session):
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime as runtime
 
+        from graphferry_onnx._unsigned_weights import make_weights_unsigned
+
         model = _model(self._path)
         model.ir_version = _IR_VERSION
         if not (shown := _cut(model.graph, given, names)):
@@ -74,6 +76,7 @@ class _Session(Session):
                 del node.attribute[:]
         options = runtime.SessionOptions()
         if self._is_exact:  # Fusions approximate.
+            make_weights_unsigned(model.graph)
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
         folder = _locate_side_files(model, self._path)

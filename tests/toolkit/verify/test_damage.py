@@ -42,6 +42,18 @@ def test_boxes_do_not_hide_scores(weights):
     assert bad.precision == {None: "float32", "fp16": "float16"}.get(weights, f"{weights} weights")
 
 
+@pytest.mark.parametrize(("count", "agrees"), [(5, True), (16, False)])
+def test_rounded_weights_excuse_an_output_until_it_is_unrelated(count, agrees):
+    layer = "a{0} = MatMul(h{0}, w{0}) h{1} = Tanh(a{0}) "
+    text = f"g (float[n,64] h0) => (h{count}) {{ {''.join(layer.format(k, k + 1) for k in range(count))} }}"
+    onnx.save(parse(text, **{f"w{k}": noise(64, 64, seed=k) / 2 for k in range(count)}), "m.onnx")
+    TOOLKIT.convert("m.onnx", "m.xml", weights="int4", options={"all_layers": True})
+    verdict = TOOLKIT.verify("m.onnx", "m.xml")
+    assert verdict.outputs[0].relative_error > verdict.tolerance
+    assert (verdict.ok, verdict.divergence) == (agrees, None)
+    assert any("the rounding of the weights adds up" in note for note in verdict.notes) == agrees
+
+
 def test_four_bit_codes_are_known_in_bytes():
     """An .air file for no particular chip stores them so."""
     onnx.save(parse("g (float[n,128] x) => (y) { y = MatMul(x, w) }", w=noise(128, 128)), "m.onnx")

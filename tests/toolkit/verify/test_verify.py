@@ -58,6 +58,16 @@ def test_the_first_node_that_differs_is_named(k):
     assert (first["node"], first["op"], first["layers"]) == (f"dense{k}", "MatMul", [f"dense{k}"])
 
 
+def test_of_many_outputs_the_first_are_listed_and_those_that_differ():
+    names = [f"y{k}" for k in range(12)]
+    text = f"g (float[9] x) => ({', '.join(names)}) {{ {' '.join(f'{y} = Sin(x)' for y in names)} }}"
+    onnx.save(parse(text), "m.onnx")
+    onnx.save(parse(text.replace("y10 = Sin", "y10 = Cos")), "other.onnx")
+    lines = run("verify m.onnx other.onnx", 1).splitlines()
+    assert [line.split()[0] for line in lines[2:11]] == [*names[:8], "y10"]
+    assert lines[11].startswith("Other outputs: 3 ok")
+
+
 def test_nan_is_a_difference_at_any_tolerance():
     run("convert m.onnx")
     damage("w1", np.nan)
@@ -277,6 +287,23 @@ def test_a_cache_whose_length_comes_before_its_heads():
     onnx.save(Decoder(length_first=True).build(), "m.onnx")
     assert "attention_mask int64[2, 17]" in run("convert m.onnx plain.onnx --verify")
     assert "verify a conversion that is not stateful" in run("convert m.onnx --stateful --verify", 1)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MatMulInteger(x, w)",
+        "MatMulInteger(x, w, zero, one)",
+        "QLinearMatMul(x, s, zero, w, s, one, t, zero)",
+    ],
+)
+def test_the_sources_integer_sums_do_not_saturate(node):
+    """onnxruntime's would, on an x86 CPU without VNNI."""
+    weights = {"w": np.full((32, 4), 127, np.int8), "zero": np.uint8(0), "one": np.int8(1)}
+    weights |= {"s": np.float32(1), "t": np.float32(8192)}
+    onnx.save(parse(f"g (uint8[2,32] x) => (y) {{ y = {node} }}", **weights), "m.onnx")
+    run("convert m.onnx -O int8=portable")
+    assert TOOLKIT.verify("m.onnx", "m.xml", data={"x": np.full((2, 32), 255)}).outputs[0].max_error == 0
 
 
 def test_a_device_and_its_default_precision():

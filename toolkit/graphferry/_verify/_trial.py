@@ -1,5 +1,6 @@
 """One run of both sides, and what is concluded from it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import Array, Graph, Node, Tensor, Value, source_names
 
 _WITNESSES = 3
+_LEAST_COSINE = {"int8 weights": 0.95, "int4 weights": 0.5}  # That of an unrelated result is near 0.
 _FAINT = 100  # An output within this many absolute tolerances of zero would pass almost whatever it was.
 
 
@@ -79,9 +81,10 @@ class Trial:
         if inside.first and not differs:
             found[inside.first[1].name] = inside.first[1]
         elif differs and inside.is_whole and not tolerance.is_given and tolerance.precision != "float32":
-            for name, reason in self._excuses(case, got, found, tolerance):
-                notes.append(f"in {name!r} {found[name].problem}, {reason}")
-                found[name] = replace(found[name], problem="")
+            excused = dict(self._excuses(case, got, found, tolerance))
+            more = f" (and so for {len(excused) - 1} more)" if len(excused) > 1 else ""
+            notes += [f"in {n!r} {found[n].problem}, {reason}{more}" for n, reason in excused.items()][:1]
+            found |= {name: replace(found[name], problem="") for name in excused}
         if differs and inside.is_whole and any(c.problem for c in found.values()):
             notes.append(
                 "no inner tensor differs when it is computed apart, so the model amplifies rounding, "
@@ -170,6 +173,8 @@ class Trial:
                 yield name, "as rounding can decide near ties"
             elif own := own_error(found[name], nudged):
                 yield name, f"but the source's own is {own:.3g} when a few of its codes round the other way"
+            elif (found[name].cosine or 0) > _LEAST_COSINE.get(tolerance.precision, math.inf):
+                yield name, "as the rounding of the weights adds up; measure the quality on real data"
 
     def _divergence(self, value: Value, comparison: Comparison) -> Divergence:
         node, outline = value.node, self.converted.outline

@@ -13,7 +13,7 @@ from graphferry.cli._shaping import with_shaping
 from graphferry.passes._shaping import Shaping
 
 _PATH = click.Path(path_type=Path, readable=False)
-_LISTED = 4
+_LISTED, _ROWS = 4, 8
 _COLUMNS = {
     "max_error": ("max error", ".2e"),
     "relative_error": ("relative", ".2e"),
@@ -88,12 +88,15 @@ def _lines(verdict: Verdict) -> list[str]:
         f"Inputs: {inputs}" + (f" (the last of {verdict.runs} sets)" if verdict.runs > 1 else ""),
         "  ".join([f"{'output':{width}}", *(f"{title:>9}" for title, _ in columns.values())]),
     ]
-    for output in verdict.outputs:
+    first_rows, rest = verdict.outputs[:_ROWS], verdict.outputs[_ROWS:]
+    for output in *first_rows, *(output for output in rest if output.problem):
         figures = [(getattr(output, key), spec) for key, (_, spec) in columns.items()]
         cells = "  ".join(f"{'-' if figure is None else format(figure, spec):>9}" for figure, spec in figures)
         lines.append(
             f"{output.name:{width}}  {cells}  {f'DIFFERS: {output.problem}' if output.problem else 'ok'}"
         )
+    if errors := [output.relative_error or 0 for output in rest if not output.problem]:
+        lines.append(f"Other outputs: {len(errors)} ok, with relative errors up to {max(errors):.2e}")
     if verdict.inner_tensors and verdict:
         lines.append(f"Inner tensors: {verdict.inner_tensors} compared, ok")
     if first := verdict.divergence:
