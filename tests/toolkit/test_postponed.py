@@ -175,7 +175,7 @@ def random_chain(random, shape):
 def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(lazy, "PIECE_ELEMENTS", 2900)
     monkeypatch.setattr("graphferry.opset._folding.piecewise._BAND_ROWS", 5)
-    monkeypatch.setattr("graphferry.opset._folding.piecewise._BAND", 500)
+    monkeypatch.setattr("graphferry.opset._folding.piecewise._BAND_BYTES", 500)
     monkeypatch.setattr("graphferry.opset._folding.piecewise._SLACK", 16)
     text, weights = random_chain(np.random.default_rng(seed), (12, 10, 16, 18))
     model = parse(f"g () => (t4) {{ {text} }}", **weights)
@@ -188,8 +188,9 @@ def test_random_chains_give_the_same_bytes_piece_by_piece(tmp_path, monkeypatch,
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_large_weight_is_never_held_whole(tmp_path, monkeypatch, compress):
     monkeypatch.setattr(lazy, "PIECE_ELEMENTS", 1 << 16)
+    monkeypatch.setattr(lazy, "_STRIDED_BYTES", 1 << 20)
     weight = noise(4096, 2048)
-    text = "g (float[1,2048] x) => (y) { t = Transpose(w) s = Mul(t, gain) y = MatMul(x, s) }"
+    text = "g (float[1] x) => (y) { t = Transpose(w) s = Mul(t, gain) y = Add(x, s) }"
     onnx.save(parse(text, w=weight, gain=noise(4096)), tmp_path / "m.onnx")
     TOOLKIT.convert(
         tmp_path / "m.onnx", tmp_path / "m.xml", compress_to_fp16=compress

@@ -21,7 +21,7 @@ from graphferry.graph import Array, ElementType, Node, Tensor, Value, _boxes, co
 from graphferry.graph._tensor import PIECE_ELEMENTS
 from graphferry.opset._folding.lazy import map_ahead, mapped
 from graphferry.opset._folding.piecewise import broadcast_box
-from graphferry.passes._compression.sites import Layers, Site, before_norm
+from graphferry.passes._compression.sites import Layers, Site, before_norm, summands
 from graphferry.passes._compression.streaming import THREADS
 from graphferry.passes._compression.weights import Weight
 from graphferry.passes._fold import holder
@@ -97,10 +97,12 @@ class Balance:
             if (value := pending.pop()) in seen:
                 continue
             seen.add(value)
-            terms, writers = ([], []) if value in self._energies else self._layers.summands(value)
-            shares = [self._energies.get(value, ()), *(self._output_norms(w) ** 2 for w in writers)]
-            total += sum(share for share in shares if len(share) == width)
-            pending += terms
+            if (share := self._energies.get(value)) is None:
+                pending += summands(value)
+                writer = self._layers.maker(value)
+                share = self._output_norms(writer) ** 2 if writer else None
+            if share is not None and len(share) == width:
+                total += share
         self._energies[stream] = total
         return total
 

@@ -52,12 +52,10 @@ class Layers:
             if self._find_readers(root, site) and (_find_norm(root, site) or self._find_gate(root, site)):
                 yield site
 
-    def summands(self, stream: Value) -> tuple[list[Value], list[Weight]]:
-        """What a residual stream was last made of: earlier values of it, and the product that made it."""
-        node = _before_reshapes(stream).node
-        if node and node.op in ("Add", "Sum"):
-            return [x for x in node.inputs if x], []
-        return [], [self._weights[node]] if node in self._weights else []
+    def maker(self, value: Value) -> Weight | None:
+        """The weight of the product whose result a value is, as it is or reshaped."""
+        node = _before_reshapes(value).node
+        return self._weights.get(node) if node else None
 
     def _find_readers(self, root: Value, site: Site) -> bool:
         """Whether nothing but products reads a value, as it is or reshaped."""
@@ -80,7 +78,7 @@ class Layers:
             if not half or half is other or not _has_one_use(half):
                 continue
             values, biases = _before_biases(half, site.width)
-            node, gate = values[-1].node, self._product_before(other)
+            node, gate = values[-1].node, other and self.maker(_before(other, _ACTIVATING))
             if not gate or node not in self._weights or len(self._weights[node].uses) > 1:
                 continue
             own = [(node, k) for k, x in enumerate(node.inputs) if k > 1 and x]
@@ -90,9 +88,11 @@ class Layers:
                 return True
         return False
 
-    def _product_before(self, activation: Value | None) -> Weight | None:
-        node = activation and _before(activation, _ACTIVATING).node
-        return self._weights.get(node) if node else None
+
+def summands(value: Value) -> list[Value]:
+    """The values whose sum it is, if it is one."""
+    node = _before_reshapes(value).node
+    return [x for x in node.inputs if x] if node and node.op in ("Add", "Sum") else []
 
 
 def before_norm(last: Node) -> Value:
