@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from graphferry._io.export import Export, OutputFile
 from graphferry.errors import PluginError
-from graphferry.graph import Array, ElementType, Fact, Graph, Model, Node
-from graphferry.opset import Builder, OpSet, Target
-from graphferry.passes._compression.record import CompressedWeight
+from graphferry.graph import Array, ElementType, Fact, Model
+from graphferry.opset import Builder, Target
+from graphferry.rewrite._context import CompressedWeight, PassContext
 
 __all__ = [
     "API_VERSION",
@@ -108,30 +108,6 @@ def _check_suffixes(format: Frontend | Backend) -> None:
         raise PluginError(
             f"the suffixes of {format.name!r} must be a list like ['.abc'], not {format.suffixes!r}"
         )
-
-
-@dataclass(frozen=True, eq=False)
-class PassContext:
-    """What a pass needs besides the model."""
-
-    ops: OpSet
-    warn: Callable[[str], None]
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """A value for each option of the backend and of its passes."""
-    note: Callable[[str], None] = lambda message: None
-    """Adds a line to the report that is no warning, such as what was assumed or chosen."""
-    count: Callable[[str], None] = lambda name: None
-    """Counts one use of a named rewrite, for `Report.rewrites`."""
-    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
-    """Reports progress to the caller, who may raise Cancelled."""
-    weights: list[CompressedWeight] = field(default_factory=list)
-    """The weights that passes have compressed, for `Report.weights`."""
-    thorough: bool = True
-    """Whether a weight must be read whole to be judged, as it cannot be judged again while it is written."""
-
-    def builder(self, place: Graph | Node) -> Builder:
-        """A builder that appends to a graph, or that inserts before a node and can `commit` in its place."""
-        return Builder._replacing(place, self.ops) if isinstance(place, Node) else Builder(place, self.ops)
 
 
 @dataclass(frozen=True, eq=False)

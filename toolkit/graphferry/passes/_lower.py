@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
 from graphferry.graph import Fact, Graph, Node, Value
@@ -15,9 +15,7 @@ from graphferry.opset._rules import Rule
 from graphferry.passes._deduplicate import deduplicate_constants
 from graphferry.passes._fold import fold_node, sink_constants
 from graphferry.passes._prune import prune
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _MakeTarget: TypeAlias = Callable[[Builder, str, Mapping[str, Any]], Target]
 _NO_RULE = "no plugin lowers or decomposes this op"

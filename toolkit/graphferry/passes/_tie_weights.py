@@ -7,7 +7,6 @@ second time. Runtimes transpose an operand for free, so the product reads the ta
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +16,7 @@ from graphferry.opset import Builder
 from graphferry.opset._folding.lazy import Computed, map_ahead
 from graphferry.passes._prune import prune
 from graphferry.rewrite import Rewrites
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _TILE = 128
 _WORTHWHILE = 1 << 16  # Elements. Searching among smaller matrices would cost more than it saves.

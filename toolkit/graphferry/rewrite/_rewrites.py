@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from graphferry._support.log import log
 from graphferry.errors import PluginError, Unsupported
 from graphferry.graph import Graph, Model, Node, Value
 from graphferry.opset import Builder, OpSet
 from graphferry.opset._apply import try_rule
+from graphferry.rewrite._context import PassContext
 from graphferry.rewrite._patterns import Match, Pattern, Term
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
 
 _F = TypeVar("_F", bound=Callable[..., Value | None])
 

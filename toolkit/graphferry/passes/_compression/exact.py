@@ -7,7 +7,6 @@ many bytes of weights it reads.
 from __future__ import annotations
 
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,7 @@ from graphferry.graph import Array, ElementType, Model, Node, Tensor
 from graphferry.opset._folding.lazy import map_ahead
 from graphferry.opset._folding.policy import SMALL
 from graphferry.passes._compression.float16 import narrow_constant
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _READERS = ("Gather", "MatMul")
 _CORNER = 64

@@ -7,7 +7,6 @@ corner, and checked as it is written.
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +16,8 @@ from graphferry.opset import Builder, OpSet
 from graphferry.opset._folding.lazy import map_ahead
 from graphferry.opset._folding.policy import SMALL
 from graphferry.passes._compression.magnitudes import Magnitudes, bounded, judge
-from graphferry.passes._compression.record import CompressedWeight
 from graphferry.passes._fold import fold_node
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import CompressedWeight, PassContext
 
 _COARSE = 2048.0  # Above this float16 skips whole numbers, and above 65504 it overflows.
 _NEGLIGIBLE = 0.05  # Small filters and biases cause most of the error, so up to this share they stay.

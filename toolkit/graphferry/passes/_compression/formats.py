@@ -6,16 +6,14 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from graphferry.errors import UsageError
 from graphferry.graph import Graph, Node, Value
 from graphferry.graph._runtime_info import PRECISE, Sticky
 from graphferry.passes._compression.sites import Layers
 from graphferry.passes._compression.weights import MOVEMENTS, Weight, find_weights
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _DEFAULT_GROUP = 64
 _LANES = 16  # Kernels want groups that are multiples of this, and shorter ones would save little.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,10 @@ from graphferry.passes._compression.formats import (
 )
 from graphferry.passes._compression.magnitudes import judge
 from graphferry.passes._compression.precision import mark_precise
-from graphferry.passes._compression.record import CompressedWeight
 from graphferry.passes._compression.streaming import Quantization, Workspace
 from graphferry.passes._compression.weights import Weight, expose_products, find_weights
 from graphferry.passes._fold import simplify
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import CompressedWeight, PassContext
 
 _CODES = {4: ElementType.UINT4, 8: ElementType.UINT8}
 _NAMES_SHOWN = 3

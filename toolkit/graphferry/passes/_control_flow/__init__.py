@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from graphferry.errors import Refusal
 from graphferry.graph import Graph, Model, Node
 from graphferry.passes._fold import simplify
-
-if TYPE_CHECKING:
-    from graphferry.errors import Refusal
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 
 def resolve_control_flow(model: Model, context: PassContext) -> bool:

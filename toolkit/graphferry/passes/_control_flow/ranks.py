@@ -7,8 +7,6 @@ then the If becomes that branch.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from graphferry.errors import InvalidModelError
@@ -32,9 +30,7 @@ from graphferry.passes._control_flow.sequences import SEQUENCE_OPS, resolve_sequ
 from graphferry.passes._control_flow.states import open_states, settle_states
 from graphferry.passes._fold import fold_node
 from graphferry.passes._prune import prune
-
-if TYPE_CHECKING:
-    from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _MAX_NESTING = 6  # Each level may double the nodes.
 _MAX_FREE_AXES = 4

@@ -10,7 +10,7 @@ from graphferry.passes._states.caches import find_caches
 from graphferry.passes._states.decoder import convert_decoder
 from graphferry.passes._states.merged import split_branches
 from graphferry.passes._states.recurrent import describe_ports, keep_states
-from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _YES, _NO = ("true", "yes", "1"), ("", "false", "no", "0")
 

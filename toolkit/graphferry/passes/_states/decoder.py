@@ -25,7 +25,7 @@ from graphferry.passes._states.probes import Prober
 from graphferry.passes._states.rebuild import Rewriter
 from graphferry.passes._states.recurrent import listed
 from graphferry.passes._states.stacks import unstack_ports
-from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 
 def convert_decoder(model: Model, branches: Branches, pairs: Mapping[str, str], context: PassContext) -> None:

@@ -20,7 +20,7 @@ from graphferry.passes._states.masks import Causal, as_bias, describe_mask
 from graphferry.passes._states.ports import LENGTH, PAST, Ports
 from graphferry.passes._states.probes import Prober, Sizes
 from graphferry.passes._states.sizes import merge_duplicates, reroute_sizes
-from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 
 class Layer(NamedTuple):

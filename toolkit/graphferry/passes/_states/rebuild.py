@@ -25,7 +25,7 @@ from graphferry.passes._states.ports import (
 )
 from graphferry.passes._states.probes import Prober
 from graphferry.passes._states.sizes import merge_duplicates, size_builder
-from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 _FLOAT, _SWAP = ElementType.FLOAT, (0, 2, 1, 3)
 

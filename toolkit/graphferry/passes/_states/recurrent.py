@@ -7,7 +7,7 @@ from graphferry.graph import Dim, Expr, Fact, Graph, Model, State, Value, replac
 from graphferry.opset import Builder, known_dim
 from graphferry.passes._states.caches import Cache, find_caches
 from graphferry.passes._states.merged import Branches
-from graphferry.plugin import PassContext
+from graphferry.rewrite._context import PassContext
 
 
 def keep_states(model: Model, branches: Branches, pairs: Mapping[str, str], context: PassContext) -> None:
