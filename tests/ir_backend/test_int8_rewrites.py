@@ -195,6 +195,18 @@ def test_a_factor_between_quantizers_is_bounded_only_if_the_second_would_be_lost
     assert TOOLKIT.convert(model, tmp_path / "m.xml").rewrites.get("int8-propagation", 0) == boundaries
 
 
+def test_a_convolution_that_is_read_both_as_floats_and_as_codes():
+    nodes = """q = QuantizeLinear (x, step)  d = DequantizeLinear (q, step)  w = DequantizeLinear (each, step)
+        c = Conv <group = 3> (d, w)  r = QuantizeLinear (c, other, zero)
+        y = DequantizeLinear (r, other, zero)  t = Transpose <perm = [0, 1, 3, 2]> (y)
+        a = MatMul (c, t)  s = Softmax (a)  p = MatMul (s, y)
+        v = DequantizeLinear (all, step)  z = Conv (y, v)"""
+    form = {"step": np.float32(0.021), "other": np.float32(0.0165), "zero": np.int8(9)}
+    weights = {"each": codes(np.int8, 3, 1, 1, 1) // 2, "all": codes(np.int8, 2, 3, 1, 1) // 2}
+    model = parse(f"g (float[1, 3, 4, n] x) => (y, p, z) {{ {nodes} }}", **form, **weights)
+    check(model, {"x": noise(1, 3, 4, 4)})
+
+
 def after_a_product(nodes, outputs="y", **more):
     first = "q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)"
     weights = "w = DequantizeLinear (codes, step)  p = MatMul (d, w)"

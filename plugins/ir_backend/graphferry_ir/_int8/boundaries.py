@@ -58,10 +58,18 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
             _redirect(node, boundaries)
             form = _scale_of(node, forms)
         forms.update((y, form) for y in node.outputs if y.fact.type and (y.type.is_float or form is WEIGHT))
-    for x, bounded in boundaries.items():  # So that x * sigmoid(x) and the like are still recognised.
-        for node in [user for user in x.consumers if user.op_type in IGNORED and user is not bounded.node]:
+    for x, bounded in boundaries.items():
+        for node in [user for user in x.consumers if user is not bounded.node and _follows(user, forms[x])]:
             _redirect(node, {x: bounded})
     return False
+
+
+def _follows(node: Node, form: Form) -> bool:
+    """Whether a layer that needs no boundary should use the one that another reader has got.
+
+    So x * sigmoid(x) and the like are still recognised, and no quantizer takes in a scale that stays.
+    """
+    return node.op_type in IGNORED or (node.op_type == "FakeQuantize" and form is SUMS)
 
 
 def _given(node: Node, forms: Mapping[Value, Form]) -> list[Form]:
