@@ -63,7 +63,9 @@ class Runtime:
             assert_same(got, expected, rtol=1e-3, atol=max(float(scale), 0.1) * (3e-2 if is_half else 1e-4))
         except (UnsupportedModelError, AssertionError, RuntimeError) as error:
             kinds = {UnsupportedModelError: "refused", AssertionError: "wrong"}
-            return kinds.get(type(error), "unloadable"), " ".join(str(error).split())
+            return kinds.get(type(error), "unloadable"), " ".join(
+                str(error).split()
+            ) or "another shape or type"
         return "right", ""
 
 

@@ -32,7 +32,7 @@ CASES = {
         "float[2] x", "y = Less (x, limit)", x=np.float32([5000.5, 1e5]), limit=np.float32([5001, 2e5])
     ),
     "top-k-reads-integers-as-floats": lambda: case(
-        "int32[2,3] x", "y = ArgMax <axis = 1> (x)", x=np.int32([[-5, -1, -9], [-1, 4, 2]])
+        "int32[2,3] x", "y = ArgMax <axis = 1> (x)", x=np.int32([[-5, -1, -9], [-1, 70001, 2]])
     ),
     "slice-end-taken-as-size": lambda: case(
         "float[n,512,256] x", "y = Slice (x, first, far)", x=(1, 512, 256), first=[0], far=[10**9]

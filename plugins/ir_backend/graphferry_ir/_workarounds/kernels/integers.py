@@ -93,7 +93,8 @@ def exact_power(ir: Target, a: Value, b: Value) -> Value | None:
     if number_in(b) == 2 and not b.rank:
         return op.Mul(a, a)
     b = op.cast(b, a.type)
-    estimate = ir.Power(a, b, auto_broadcast="numpy", out=ir.node.outputs[0].fact)
+    # In floats, since the GPU device has no Power of integers.
+    estimate = op.cast(op.Pow(op.cast(a, ElementType.FLOAT), op.cast(b, ElementType.FLOAT)), a.type)
     product, square = ir.scalar(1, like=a), a
     for bit in range(_EXPONENT_BITS):
         product = op.Where(op.Equal(op.BitwiseAnd(b, 1 << bit), 0), product, op.Mul(product, square))

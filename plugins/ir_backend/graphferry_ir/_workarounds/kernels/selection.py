@@ -38,12 +38,10 @@ def sort_positive_keys(ir: Target, x: Value, k: Value, **attributes: Any) -> Seq
         return None
     op, wide = ir.op, x if x.type.bits >= 32 else ir.op.cast(x, ElementType.INT32)
     offset = ir.scalar(_OFFSET, like=wide)
-    if wide is x:
-        real = op.cast(x, ElementType.FLOAT)
-        peak = ir.ReduceMax(real, op.dims(range(x.rank)), keep_dims=False, out=Fact(real.type, ()))
-        offset = with_fusion_barrier(
-            ir, op.cast(op.Where(op.Less(peak, _OFFSET), float(_OFFSET), 0.0), x.type)
-        )
+    if wide is x:  # No step may be in floats, which would be float16 there.
+        is_low, axes = op.Less(x, offset), op.dims(range(x.rank))
+        all_low = ir.ReduceLogicalAnd(is_low, axes, keep_dims=False, out=Fact(ElementType.BOOL, ()))
+        offset = with_fusion_barrier(ir, op.Mul(op.cast(all_low, x.type), offset))
     values, indices = top_k(ir, op.Add(wide, offset), k, **attributes)
     return op.cast(op.Sub(values, offset), x.type), indices
 
