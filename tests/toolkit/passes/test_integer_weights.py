@@ -235,7 +235,7 @@ def test_weights_whose_zero_points_begin_alike_are_read_once(tmp_path, monkeypat
 def test_any_order_of_reading_gives_the_same_parts(monkeypatch, type, shape):
     monkeypatch.setattr(streaming, "_TILE", 1024 if shape[2] < 3000 else 2000)
     monkeypatch.setattr(streaming, "_HELD", 7500)
-    monkeypatch.setattr(streaming, "_HELD_TILE", 2000)
+    monkeypatch.setattr(streaming, "_SLAB_TILE", 2000)
     weight = noise(*shape) if shape[2] < 3000 else noise(1, 520, 2500)
     parts = streaming.Quantization(
         Tensor.of(weight), type, ElementType.FLOAT16, 100, lambda _: None, streaming.Workspace()

@@ -10,7 +10,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from graphferry.errors import Misjudged
 from graphferry.graph import Array, ElementType, FileRange, Tensor, _boxes
 from graphferry.graph._boxes import Box
 from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
-from graphferry.opset._folding.lazy import MAX_WHOLE_BYTES, map_ahead
+from graphferry.opset._folding.lazy import map_ahead
 from graphferry.passes._compression import rounding
 from graphferry.passes._compression.rounding import Grid
 
 THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 _TILE = 1 << 19  # Elements. Smaller tiles leave the threads waiting for the interpreter's lock.
-_HELD, _HELD_TILE = MAX_WHOLE_BYTES // 4, 4 * _TILE  # What is held is worked on in place, so tiles are free.
+_SLAB_TILE = 2 * _TILE  # These are worked on in place, so they can be larger.
+_HELD = 1 << 22  # More elements leave the processor's cache, and are quicker to read again than to hold.
 _SHORT_GROUP, _SHORT_ROW, _COLUMNS = 512, 128, 512
 _SAMPLE = np.s_[:, ::16]  # The elements of a block on which the error is measured.
 _CODES, _SCALES, _ZEROS = range(3)
@@ -32,10 +33,8 @@ _CODES, _SCALES, _ZEROS = range(3)
 
 @dataclass
 class Workspace:
-    """The memory that the weights of one model take over from each other."""
+    """What the weights of one model share."""
 
-    buffers: list[Array] = field(default_factory=list)
-    """Spare ones, since fresh memory is slow to touch."""
     finished: "Quantization | None" = None
     """The last that was read in full. It keeps its grid, since a writer may compare it and read it again."""
 
@@ -161,19 +160,16 @@ class Quantization:
 
     def _by_rows(self, weight: Tensor, kept: Grid) -> Iterator[tuple[Array, Array]]:
         """Groups run down long columns. A slab is held until their ranges are known, or else read again."""
-        shape, buffers = (1, *weight.shape[1:]), self._workspace.buffers
-        buffer = buffers.pop() if buffers else np.empty(_HELD, np.float32)
-        held = buffer[: math.prod(shape)].reshape(shape) if math.prod(shape) <= _HELD else None
+        shape = (1, *weight.shape[1:])
+        held = np.empty(shape, np.float32) if math.prod(shape) <= _HELD else None
         for index in range(weight.shape[0]):
             yield from self._slab(weight, index, held, kept)
-        buffers.append(buffer)
 
     def _slab(
         self, weight: Tensor, index: int, held: Array | None, kept: Grid
     ) -> Iterator[tuple[Array, Array]]:
         _, group, inner = weight.shape
-        tile = _TILE if held is None else _HELD_TILE
-        boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), tile))
+        boxes = list(_boxes.partition((range(index, index + 1), range(group), range(inner)), _SLAB_TILE))
 
         def room(box: Box) -> Array:
             return (
