@@ -5,6 +5,15 @@ from support.reproducers import case
 
 RIM = [0, 0, 1, 1] * 2
 CASES = {
+    "arithmetic-moved-before-squeeze": lambda: case(
+        "float[4] x", "i = ArgMin <keepdims = 0> (x)  y = Add (i, five)", x=(4,), five=[5]
+    ),
+    "sum-with-zeros-never-empty": lambda: case(
+        "float[n,2] x, float k",
+        "s = Shape (x)  z = ConstantOfShape (s)  y = Add (z, k)",
+        x=(0, 2),
+        k=np.float32(3),
+    ),
     "pad-merged-into-convolution": lambda: case(
         "float[n,2,h,6] x",
         'a = Pad (x, p)  y = Conv <auto_pad = "SAME_UPPER"> (a, w)',

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from graphferry.graph import Value
 from graphferry_ir._lowerings._integers import is_shape
+from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds._neighbours import REMOVABLE, coming_from
 from graphferry_ir._workarounds._workaround import Workaround
 
@@ -16,6 +17,14 @@ dropped_slice = Workaround(
 dropped_axis = Workaround(
     "unsqueeze-dropped-with-gather",
     "A `Gather` along the axis that `Unsqueeze` has just added is dropped, as if its index were a scalar.",
+)
+neutral_operand = Workaround(
+    "sum-with-zeros-never-empty",
+    "A sum with expanded zeros, or a product with ones, turns a dim of 0 into 1.",
+)
+lost_axis = Workaround(
+    "arithmetic-moved-before-squeeze",
+    "Arithmetic is moved ahead of a `Squeeze`, and loses the axis of its constant.",
 )
 
 _SLICED = coming_from(["ir.Slice"], REMOVABLE)
@@ -38,4 +47,21 @@ def new_axis(y: Value, x: Value, indices: Value, axis: Value) -> Iterator[Value]
     if x.node and x.node.op_type == "Unsqueeze" and x.fact.shape and x.fact.static_shape is None:
         known, numbers = indices.fact.value, axis.ints()
         if known and known.shape and numbers and x.shape[numbers[0]] == 1:
+            yield x
+
+
+@neutral_operand.separates("Add", "Divide", "Multiply", "Subtract")
+def expanded_neutral(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    for x, other in (a, b), (b, a):
+        if x.node and x.node.op_type == "Broadcast" and x.fact.static_shape is None and y.node:
+            neutral = int(y.node.op_type in ("Divide", "Multiply"))
+            if number_in(x.node.inputs[0]) == neutral and other.fact.shape != y.fact.shape:
+                yield x
+
+
+@lost_axis.separates("Add", "Divide", "Maximum", "Minimum", "Multiply", "Power", "Subtract")
+def squeezed_operand(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    for x, other in (a, b), (b, a):
+        is_squeezed = x.node and x.node.op_type in ("Reshape", "Squeeze") and x.fact.shape is not None
+        if is_squeezed and number_in(other) is not None and other.rank > x.rank and not is_shape(x):
             yield x
