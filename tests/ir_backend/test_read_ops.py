@@ -199,6 +199,7 @@ CASES = [
         )
         for width in (2, 3)
     ),
+    case("AvgPool", 1, IMAGE, **WINDOW, kernel=[3, 1], **{"exclude-pad": False}),
     case("AdaptiveAvgPool", 8, IMAGE, [3, 4]),
     case("AdaptiveMaxPool", 8, IMAGE, [1, 3], index_element_type="i32"),
     resize(4, [9, 4], [1.0, 1.0], [2, 3], mode="nearest", rounding="simple", way="asymmetric"),
@@ -210,6 +211,8 @@ CASES = [
     case("Interpolate", 1, IMAGE, [13, 11], axes=[2, 3], mode="linear", align_corners=True),
     case("Interpolate", 1, IMAGE, [13, 11], axes=[2, 3], mode="linear", align_corners=False),
     case("Interpolate", 1, IMAGE, [14, 11], axes=[2, 3], mode="nearest", align_corners=False),
+    case("Interpolate", 1, IMAGE, [14, 11], axes=[2, 3], mode="nearest", align_corners=True),
+    case("Interpolate", 1, IMAGE, [4, 11], axes=[3, 2], mode="nearest", align_corners=True),
     *(
         case("ROIAlign", 9, IMAGE, ROIS, [1, 0], aligned_mode=mode, **ALIGN)
         for mode in ("asymmetric", "half_pixel", "half_pixel_for_nn")

@@ -38,10 +38,8 @@ def interpolate(
     by_sizes = chosen("shape_calculation_mode", shape_calculation_mode, {"sizes": True, "scales": False})
     target, *rest = (operands[not by_sizes], *operands[2:]) if 4 <= opset < 11 else operands
     if opset < 4:
-        nearest_mode = "simple"
-        coordinate_transformation_mode = (
-            "align_corners" if align_corners and mode != "nearest" else "asymmetric"
-        )
+        nearest_mode, axes = "simple", tuple(sorted(axes))
+        coordinate_transformation_mode = "align_corners" if align_corners else "asymmetric"
     if (antialias and mode == "linear") or coordinate_transformation_mode not in _COORDINATES:
         raise Unsupported("ONNX lacks its way to smooth, or to find a source pixel")
     if any(pads_begin + pads_end):
@@ -135,9 +133,8 @@ def roi_pooling(
     output_roi: Ints = (),
 ) -> Value:
     """Releases have had three spellings of the size."""
-    return op.MaxRoiPool(
-        x, rois, pooled_shape=output_roi or output_size or (pooled_h, pooled_w), spatial_scale=spatial_scale
-    )
+    size = (pooled_h, pooled_w) if pooled_h else output_roi or output_size
+    return op.MaxRoiPool(x, rois, pooled_shape=size, spatial_scale=spatial_scale)
 
 
 @rules.reads("NonMaxSuppression")

@@ -23,6 +23,8 @@ def _flipped(op: Builder, x: Value) -> Value:
 
 @rules.reads("MatMul")
 def matmul(op: Builder, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    if transpose_a and b.rank == 1:  # onnxruntime would fuse the Transpose into a product that is wrong.
+        return op.MatMul(b, a)
     return op.MatMul(_flipped(op, a) if transpose_a else a, _flipped(op, b) if transpose_b else b)
 
 
@@ -60,7 +62,9 @@ def mvn(
     reduction_axes: Ints = (),
 ) -> Value:
     """Before opset 6 the axes are attributes."""
-    along = op.dims(axes or reduction_axes or range(2 - across_channels, x.rank))
+    if reduction_axes and sorted(reduction_axes) != list(range(2 - across_channels, x.rank)):
+        raise Unsupported("its reduction_axes contradict across_channels")
+    along = op.dims(axes or range(2 - across_channels, x.rank))
     is_inside = chosen("eps_mode", eps_mode, {"inside_sqrt": True, "outside_sqrt": False})
     if along.fact.shape == (0,):
         raise Unsupported("it has no axes")

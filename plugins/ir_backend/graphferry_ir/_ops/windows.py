@@ -177,6 +177,10 @@ def average_pool(op: Builder, x: Value, *, exclude_pad: bool, **window: Any) -> 
             else:  # That window is dropped.
                 known_dim(x, 2 + k)
         found |= {"ceil_mode": 0, "pads": pads}
+    edges, kernel = found.get("pads", ()), found["kernel_shape"]
+    if not exclude_pad and any(edge >= size for edge, size in zip(edges, kernel * 2, strict=False)):
+        x = op.Pad(x, [0, 0, *edges[: len(kernel)], 0, 0, *edges[len(kernel) :]])  # Too wide for onnxruntime.
+        del found["pads"]
     return op.AveragePool(x, count_include_pad=int(not exclude_pad), **found)
 
 
