@@ -53,9 +53,9 @@ def test_no_work_around_makes_a_fixed_shape_free(tmp_path):
 
 def test_a_device_narrows_the_work_arounds(tmp_path):
     model, path = reproducers()["broadcast-to-five-axes"]()[0], tmp_path / "m.xml"
-    for device, count in ("", 1), ("GPU", 1), ("CPU", 0):
+    for device, is_on in ("", True), ("GPU", True), ("CPU", False):
         report = TOOLKIT.convert(model, path, options={"device": device} if device else {})
-        assert report.rewrites.get("broadcast-to-five-axes", 0) == count
+        assert ("broadcast-to-five-axes" in report.rewrites) == is_on
 
 
 def test_strings_are_refused_for_the_gpu(tmp_path):

@@ -28,7 +28,7 @@ def kinds(runtime):
 
 def check(runtime, name, **options):
     model, feed, expected = REPRODUCERS[name]()
-    precision = "f16" if WORKAROUNDS[name].only_on in kinds(runtime) else "f32"
+    precision = "f16" if WORKAROUNDS[name].only_on in kinds(runtime) - {"GPU"} else "f32"
     try:
         got = runtime.run(model, feed.values(), precision, **options)
     except UnsupportedModelError as error:

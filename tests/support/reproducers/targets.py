@@ -23,7 +23,9 @@ CASES = {
         scale=np.float32(2**-13),
     ),
     "integers-rounded-to-float16": lambda: case(
-        "int32[3] x", "f = Cast <to = 1> (x)  y = Sin (f)", x=np.int32([2049, 2051, 4098])
+        "int32[3] x",
+        "f = Cast <to = 1> (x)  c = Concat <axis = 0> (f, f)  y = Sin (c)",
+        x=np.int32([2049, 2051, 4098]),
     ),
     "constants-beyond-float16": lambda: case(
         "float[2] x", "m = Max (x, floor)  y = Log (m)", x=np.float32([0, 1]), floor=np.float32(1e-10)
@@ -39,7 +41,10 @@ CASES = {
     ),
     "dynamic-fourier-transform": lambda: case("float[n,8,1] x", "y = DFT <onesided = 1> (x)", x=(2, 8, 1)),
     "broadcast-to-five-axes": lambda: case(
-        "float[n,m,2,2,2] x, float[m,2,1,1] v", "y = Mul (x, v)", x=(1, 3, 2, 2, 2), v=(3, 2, 1, 1)
+        "float[1,1,2,3] x, float[4] s",
+        'y = Resize <mode = "linear"> (x, "", s)',
+        x=(1, 1, 2, 3),
+        s=np.float32([1, 1, 2, 2]),
     ),
     "extreme-of-concat-made-elementwise": lambda: case(
         "float[4] x, float[1] k",
@@ -72,5 +77,13 @@ CASES = {
         zero=np.int32(0),
         x=np.int32([2**24 + 1, 0]),
         most=np.int32(2**31 - 5),
+    ),
+    "top-k-reads-k-early": lambda: case(  # It fails by what the memory held, so one copy is often right.
+        "float[3,9] x, int64[1] k",
+        " ".join(f"k{n} = Add (k, more{n})  v{n}, i{n} = TopK (x, k{n})" for n in range(8))
+        + f" y = Concat <axis = 1> ({', '.join(f'i{n}' for n in range(8))})",
+        x=(3, 9),
+        k=[1],
+        **{f"more{n}": [n] for n in range(8)},
     ),
 }

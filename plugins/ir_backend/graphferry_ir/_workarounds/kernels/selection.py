@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Fact, Value
 from graphferry.opset import Lowerings, Target, normal_axis
 from graphferry_ir._lowerings.indexing import unique
@@ -17,6 +18,12 @@ float_bits = Workaround(
     "`TopK` compares the bits of integers as floats, so negative ones are NaN.",
     devices=("CPU",),
     only_on="ARM",
+)
+early_count = Workaround(
+    "top-k-reads-k-early",
+    "A `TopK` of a fixed shape often fails if its k is computed at run time.",
+    only_on="2022.3",
+    fixed_in="2023.3",
 )
 unique_order = Workaround(
     "unique-misorders", "`Unique` errs when it is not to sort, and has erred on later axes."
@@ -44,6 +51,16 @@ def sort_positive_keys(ir: Target, x: Value, k: Value, **attributes: Any) -> Seq
         offset = with_fusion_barrier(ir, op.Mul(op.cast(all_low, x.type), offset))
     values, indices = top_k(ir, op.Add(wide, offset), k, **attributes)
     return op.cast(op.Sub(values, offset), x.type), indices
+
+
+@lowers("TopK")
+def sort_all(ir: Target, x: Value, k: Value, *, axis: int, **attributes: Any) -> Sequence[Value]:
+    """It stands after the other rule for TopK, so that it is tried first."""
+    if k.fact.value is not None or not (shape := x.fact.static_shape) or not early_count.applies(ir):
+        raise Unsupported
+    op = ir.op
+    results = op.many("TopK", 2, x, [shape[axis]], axis=axis, **attributes)
+    return [op.Slice(result, [0], op.Reshape(k, [1]), [axis]) for result in results]
 
 
 @lowers("Unique")
