@@ -8,7 +8,7 @@ CASES = {
     "arithmetic-moved-before-squeeze": lambda: case(
         "float[4] x", "i = ArgMin <keepdims = 0> (x)  y = Add (i, five)", x=(4,), five=[5]
     ),
-    "sum-with-zeros-never-empty": lambda: case(
+    "filled-tensor-never-empty": lambda: case(
         "float[n,2] x, float k",
         "s = Shape (x)  z = ConstantOfShape (s)  y = Add (z, k)",
         x=(0, 2),

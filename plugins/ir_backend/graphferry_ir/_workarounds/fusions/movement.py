@@ -18,15 +18,15 @@ dropped_axis = Workaround(
     "unsqueeze-dropped-with-gather",
     "A `Gather` along the axis that `Unsqueeze` has just added is dropped, as if its index were a scalar.",
 )
-neutral_operand = Workaround(
-    "sum-with-zeros-never-empty",
-    "A sum with expanded zeros, or a product with ones, turns a dim of 0 into 1.",
+filled_operand = Workaround(
+    "filled-tensor-never-empty", "Arithmetic is moved ahead of a `ConstantOfShape`, whose dims of 0 become 1."
 )
 lost_axis = Workaround(
     "arithmetic-moved-before-squeeze",
     "Arithmetic is moved ahead of a `Squeeze`, and loses the axis of its constant.",
 )
 
+_ARITHMETIC = "Add Divide Maximum Minimum Multiply Power Subtract".split()
 _SLICED = coming_from(["ir.Slice"], REMOVABLE)
 
 
@@ -50,16 +50,15 @@ def new_axis(y: Value, x: Value, indices: Value, axis: Value) -> Iterator[Value]
             yield x
 
 
-@neutral_operand.separates("Add", "Divide", "Multiply", "Subtract")
-def expanded_neutral(y: Value, a: Value, b: Value) -> Iterator[Value]:
+@filled_operand.separates(*_ARITHMETIC)
+def expanded_number(y: Value, a: Value, b: Value) -> Iterator[Value]:
     for x, other in (a, b), (b, a):
-        if x.node and x.node.op_type == "Broadcast" and x.fact.static_shape is None and y.node:
-            neutral = int(y.node.op_type in ("Divide", "Multiply"))
-            if number_in(x.node.inputs[0]) == neutral and other.fact.shape != y.fact.shape:
-                yield x
+        is_filled = x.node and x.node.op_type == "Broadcast" and number_in(x.node.inputs[0]) is not None
+        if is_filled and x.fact.static_shape is None and other.fact.static_shape is not None:
+            yield x
 
 
-@lost_axis.separates("Add", "Divide", "Maximum", "Minimum", "Multiply", "Power", "Subtract")
+@lost_axis.separates(*_ARITHMETIC)
 def squeezed_operand(y: Value, a: Value, b: Value) -> Iterator[Value]:
     for x, other in (a, b), (b, a):
         is_squeezed = x.node and x.node.op_type in ("Reshape", "Squeeze") and x.fact.shape is not None
