@@ -21,6 +21,7 @@ OLD_FORMS = {
     "y = Upsample <scales = [1.0, 1.0, 2.0, 2.0]> (x)": 8,
     "a = ReduceMean <axes = [1], keepdims = 0> (x) y = Unsqueeze <axes = [0]> (a)": 11,
     "y, b = Split <axis = 2> (x)": 12,
+    "y = MeanVarianceNormalization <axes = [0, 2, 3]> (x)": 13,
     "y, b = Split <axis = 2, num_outputs = 2> (x)": 18,
     'a = Constant <value = float[4] {1,1,2,2}> () y = Resize <mode = "linear"> (x, a)': 10,
     "a = Gelu(x) y = Mish(a)": 24,
@@ -101,6 +102,18 @@ def test_opset_29_comes_down_to_what_onnxruntime_loads(convert):
 def test_a_function_that_onnxruntime_cannot_expand_is_decomposed(convert, op):
     written = convert(parse(f"{PORTS} {{ y = {op}(x) }}", 26))
     assert session_of(written).run(None, {"x": X * 0})[0].tolist() == (X * 0).tolist()
+
+
+def test_a_gemm_of_another_rank_is_decomposed(convert):
+    written = convert(parse(f"{PORTS} {{ y = Gemm(x, w, b) }}", 29, w=noise(4, 4), b=noise(4)))
+    (y,) = session_of(written).run(None, {"x": X})
+    np.testing.assert_allclose(y, X @ noise(4, 4) + noise(4), atol=1e-5)
+
+
+def test_a_scatter_by_mean_is_decomposed(convert):
+    text = 'g (float[2] x, float[2] u) => (float[2] y) { y = ScatterElements <reduction = "mean"> (x, i, u) }'
+    written = convert(parse(text, 29, i=np.array([0, 0])))
+    assert all(attribute.s != b"mean" for node in written.graph.node for attribute in node.attribute)
 
 
 def test_an_invalid_form_becomes_the_standard_op(convert):

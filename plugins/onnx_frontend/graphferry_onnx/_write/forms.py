@@ -36,8 +36,8 @@ _SINCE = {"GroupNormalization": 21, "Scan": 9, "ai.onnx.ml.LabelEncoder": 2}
 _NEW_VALUES = {
     ("Pad", "mode"): {"wrap": 19},
     ("Resize", "coordinate_transformation_mode"): {"half_pixel_symmetric": 19},
-    ("ScatterElements", "reduction"): {"max": 18, "min": 18},
-    ("ScatterND", "reduction"): {"max": 18, "min": 18},
+    ("ScatterElements", "reduction"): {"max": 18, "min": 18, "mean": 29},
+    ("ScatterND", "reduction"): {"max": 18, "min": 18, "mean": 29},
 }
 
 
@@ -84,6 +84,8 @@ def form_at(node: Node, op: str, opset: int) -> Form:
         _inputs_to_attributes(form, schema, opset)
     if form.attributes:
         _fit_attributes(form, op, schema, opset)
+    if op == "MeanVarianceNormalization":  # The checker's full check does not fill this default in.
+        form.attributes.setdefault("axes", schema.defaults["axes"])
     _check_ports(form, schema, opset)
     return form
 
@@ -172,6 +174,11 @@ def _dft(form: Form, opset: int) -> None:
 def _dropout(form: Form, opset: int) -> None:
     _require(not any(value.is_used for value in form.outputs[1:]), opset, "boolean masks")
     form.outputs = form.outputs[:1]
+
+
+def _gemm(form: Form, opset: int) -> None:
+    shapes = [form.operand(k).fact.shape for k in (0, 1)]
+    _require(all(shape is None or len(shape) == 2 for shape in shapes), opset, "ranks other than 2")
 
 
 def _grid_sample(form: Form, opset: int) -> None:
@@ -285,6 +292,7 @@ _OLDER: dict[str, tuple[int, Callable[[Form, int], None]]] = {
     "BatchNormalization": (14, _batch_normalization),
     "DFT": (20, _dft),
     "Dropout": (10, _dropout),
+    "Gemm": (29, _gemm),
     "GridSample": (20, _grid_sample),
     "Loop": (11, _loop),
     "Mod": (28, _mod),
