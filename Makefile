@@ -54,12 +54,12 @@ benchmark: .venv/installed-for-tests
 	touch $@
 
 .venv/installed-for-tests: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[test,lint]'
 	touch $@
 
 build/lowest/installed: pyproject.toml
 	$(PYTHON) -m venv build/lowest
-	build/lowest/bin/python -m pip install --quiet --editable . hypothesis pytest pytest-xdist \
+	build/lowest/bin/python -m pip install --quiet --no-compile --editable . hypothesis pytest pytest-xdist \
 		$$($(PYTHON) tests/project/lowest_versions.py)
 	touch $@
 
