@@ -317,3 +317,11 @@ def test_a_scan_keeps_the_rank_of_a_state_that_it_splits_and_joins():
     body = f"body = b {signature} {{ {step}  r = Add (t, row) }}"
     model = parse(f"g (float[n, 4] x) => (y, z) {{ y, z = Scan <num_scan_inputs = 1, {body}> (x, x) }}")
     check(model, {"x": X})
+
+
+def test_an_outer_value_is_handed_on_through_an_op_that_changes_nothing():
+    step = 't = Pad <mode = "wrap"> (k, none)  r = Neg (s)'
+    body = f"body = b (int64 i, bool on, float[3] s) => (on, t, r) {{ {step} }}"
+    text = f"g (float[3] x, float[3] k) => (y, z) {{ y, z = Loop <{body}> (n, yes, x) }}"
+    model = parse(text, n=np.array(2), yes=np.array(True), none=ints(0, 0))
+    check(model, {"x": noise(3), "k": noise(3, seed=1)})

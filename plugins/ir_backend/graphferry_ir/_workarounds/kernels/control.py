@@ -156,9 +156,15 @@ def _copy_handed_on(ir: Target, body: Graph, carried: int) -> None:
 
 
 def _viewed(value: Value) -> Value:
-    """The value whose memory the runtime may use for this one."""
-    while (node := (value := _origin(value)).node) and node.op in _VIEWS and node.inputs[0]:
-        value = node.inputs[0]
+    """The value whose memory the runtime may use for this one.
+
+    Many ops vanish when they change nothing, such as a Pad of no width, so any op of one variable counts.
+    """
+    while node := (value := _origin(value)).node:
+        variables = [x for x in node.inputs[: 1 if node.op in _VIEWS else None] if x and not x.fact.value]
+        if len(variables) != 1:
+            break
+        value = variables[0]
     return value
 
 
