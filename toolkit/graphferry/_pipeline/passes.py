@@ -47,6 +47,7 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
     fuse = Option(
         "fuse_attention", "fuse-attention" in backend.wants, "Make one op of spelled-out attention."
     )
+    has_state = "decoder" in backend.wants or "states" in backend.wants
     rank_options = [_OPEN_RANKS] if "fixed-ranks" in backend.wants else []
     return [
         Pass(ENTRIES["source"], "source", lambda model, _: separate_symbols(model.graph)),
@@ -54,8 +55,7 @@ def pipeline(backend: Backend, plugins: Sequence[Pass]) -> list[Pass]:
         Pass(ENTRIES["simplified"], "simplified", lambda model, c: simplify(model.graph, c.ops, c.count)),
         *if_wanted(Pass("decoder", "simplified", _make_decoder, options=[_STATEFUL])),
         *if_wanted(Pass("states", "simplified", _make_stateful, options=[_STATEFUL], when=_is_stateful)),
-        *[Pass("expose-states", "simplified", _expose_states)]
-        * {"decoder", "states"}.isdisjoint(backend.wants),
+        *([] if has_state else [Pass("expose-states", "simplified", _expose_states)]),
         *if_wanted(Pass("resolve-control-flow", "simplified", resolve_control_flow)),
         Pass("fuse-attention", "simplified", _fuse_attention, options=[fuse]),
         *if_wanted(Pass("tie-weights", "simplified", tie_weights)),

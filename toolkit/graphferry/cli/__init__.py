@@ -63,7 +63,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="graphferry")
 def main() -> None:
-    """Convert ONNX models to OpenVINO IR and Ascend GraphEngine, with no vendor SDK.
+    """Convert models between ONNX, OpenVINO IR and Ascend GraphEngine, with no vendor SDK.
 
     Exit status: 0 done, 1 the model was refused or differs, 2 a wrong call.
     """

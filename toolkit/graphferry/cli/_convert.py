@@ -92,7 +92,7 @@ def command(
     shaping: Shaping,
     **flags: str | None,
 ) -> None:
-    """Convert SOURCE. The format follows the suffix of DESTINATION: .xml for OpenVINO, .air for Ascend.
+    """Convert SOURCE. The format follows DESTINATION: .xml for OpenVINO, .air for Ascend, or .onnx.
 
     DESTINATION may be a folder, and is the current one by default.
     """
