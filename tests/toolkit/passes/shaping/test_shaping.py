@@ -53,12 +53,17 @@ def converted(model, folder, **shaping):
 
 
 def test_bound_symbols_fold_the_shape_arithmetic_away(tmp_path):
-    assert "ShapeOf" in layer_types(converted(HEADS, tmp_path))
-    xml = converted(HEADS, tmp_path, dims={"batch": 1, "sequence": 9})
+    model = parse(
+        """g (float[batch,sequence,8] x) => (y) {
+            lead = Shape<end=2>(x)  target = Concat<axis=0>(heads, lead)  y = Reshape(x, target) }""",
+        heads=[2, 4],
+    )
+    assert "ShapeOf" in layer_types(converted(model, tmp_path))
+    xml = converted(model, tmp_path, dims={"batch": 1, "sequence": 9})
     assert "ShapeOf" not in layer_types(xml)
-    assert list(core().read_model(xml).output().shape) == [1, 2, 9, 4]
+    assert list(core().read_model(xml).output().shape) == [2, 4, 1, 9]
     feed = {"x": noise(1, 9, 8)}
-    assert_same(run_ir(xml, feed), run_onnx(HEADS, feed))
+    assert_same(run_ir(xml, feed), run_onnx(model, feed))
 
 
 def test_a_symbol_is_bound_in_subgraphs(tmp_path):
