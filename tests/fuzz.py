@@ -33,7 +33,7 @@ MAX_SECONDS = 10
 MAX_BYTES = 500 << 20
 NUMBERS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 16, 64, 255, 2**20, 2**31, 2**40, 2**63 - 1, -1, -2, -5, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 1e-30, 1e9, 3e38, float("inf"), float("nan")]
-WORDS = ["", "?", "...", "2..", "9..1", "1,1", "true", "f16", "u4", "nf4", "u1", "string", "boolean", "9" * 30]
+WORDS = ["", "9" * 30, *"? ... 2.. 9..1 1,1 true f16 u4 nf4 u1 string boolean".split()]
 SHAPING = {
     "dims": ["n=2", "n=1..8,m=2*n+1", "n=?"],
     "inputs": ["x[1,3,?,4..9]", "[2,3,8,8],[1]", "pooled[1,4,4,4],gain"],
@@ -292,7 +292,8 @@ def run(numbers, seed=0, extra=(), only=None):
                 else:
                     data = chance.choice([mutate_records, mutate_records, mutate_bytes])(data, chance)
             (source := folder / f"case{suffix}").write_bytes(data)
-            destination, fp16 = folder / chance.choice(["out.xml", "out.air", "out.onnx"]), chance.random() < 0.2
+            destination = folder / chance.choice(["out.xml", "out.air", "out.onnx"])
+            fp16 = chance.random() < 0.2
             convert = partial(toolkit.convert, source, destination, compress_to_fp16=fp16, **shaping)
             inspect = partial(toolkit.inspect, source, **shaping)
             yield number, kind, _ending(inspect if chance.random() < 0.1 else convert)
@@ -315,7 +316,8 @@ def main():
     for limit in resource.RLIMIT_DATA, resource.RLIMIT_FSIZE:  # A finding must not take the machine down.
         resource.setrlimit(limit, (3 * MAX_BYTES, 3 * MAX_BYTES))
     tally, findings, allowed = Counter(), Counter(), MAX_BYTES
-    for number, kind, ending in run(range(args.start, args.start + args.count), args.seed, args.models, args.only):
+    numbers = range(args.start, args.start + args.count)
+    for number, kind, ending in run(numbers, args.seed, args.models, args.only):
         if _peak() > allowed:
             ending, allowed = f"a peak of {_peak() >> 20} MB", _peak()
         if ending in ("accepted", "refused"):
