@@ -245,3 +245,27 @@ def test_a_reshape_that_leaves_free_dims_in_place_has_a_constant_target(axis, is
     check(model, {"x": noise(3, 5, 4)})
     TOOLKIT.convert(model, tmp_path / "m.xml")
     assert ("ShapeOf" not in layer_types(tmp_path / "m.xml")) == is_constant
+
+
+def test_a_strided_pointwise_convolution_of_a_second_output():
+    nodes = "a, b = Split <axis = 1, num_outputs = 2> (x)  r = Relu (b)  y = Conv <strides = [2, 2]> (r, w)"
+    check_fixed_and_free((2, 4, 5, 6), nodes, w=(3, 2, 1, 1))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (2, 3, 4)])
+@pytest.mark.parametrize("then", ["Mul (p, half)", "HardSigmoid (p)"])
+def test_a_factor_after_a_product_with_a_vector(shape, then):
+    check_fixed_and_free(shape, f"p = MatMul (x, v)  y = {then}", v=(4,), half=np.float32(0.5))
+
+
+@pytest.mark.parametrize("moved", ["Transpose (x)", "Gather (x, first)", "Concat <axis = 0> (x, x)"])
+@pytest.mark.parametrize("op", ["Min", "Mod <fmod = 1>"])
+def test_a_number_of_higher_rank_adds_its_axes_to_moved_data(moved, op):
+    number = np.full((1,) * 5, 0.3, np.float32)
+    check_fixed_and_free((1, 4, 2, 4), f"a = {moved}  y = {op} (a, number)", first=0, number=number)
+
+
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+def test_a_number_of_higher_rank_adds_its_axes_to_attention(op):
+    nodes = f"s = MatMul (x, k)  t = {op} (s, number)  p = Softmax (t)  y = MatMul (p, v)"
+    check_fixed_and_free((4, 8), nodes, k=(8, 4), v=(4, 8), number=np.full((1, 1, 1), -0.3, np.float32))

@@ -238,3 +238,59 @@ def test_compressed_weights_stay_so_beside_int8_kernels(type, tmp_path):
     TOOLKIT.convert(model, tmp_path / "m.xml")
     stored = "u8" if type is np.uint8 else "u4"
     assert kernels(tmp_path / "m.xml") == [("FullyConnected", "u8", "i8"), ("FullyConnected", "f32", stored)]
+
+
+def check_on_codes(shape, nodes, *, options=None, **weights):
+    """`d` is the dequantized input, and `w` the weights `codes` with the scale `step`."""
+    start = "q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)"
+    text = f"g (float{list(shape)} x) => (y) {{ {start}  w = DequantizeLinear (codes, step)  {nodes} }}"
+    model = parse(text, step=np.float32(1 / 32), zero=np.int8(-14), **weights)
+    check(model, {"x": noise(*shape)}, atol=1e-3, options=options)
+
+
+@pytest.mark.parametrize("int8", ["fast", "portable"])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Transpose <perm = [0, 1, 3, 2]> (x)  y = Conv (t, w)",
+        "t = Transpose <perm = [0, 2, 1, 3]> (d)  r = Relu (t)  y = Conv (r, w)",
+        "c = Conv (d, w)  y = Transpose <perm = [0, 3, 2, 1]> (c)",
+        "c = Conv <strides = [2, 2]> (d, w)  y = Transpose <perm = [0, 2, 3, 1]> (c)",
+        "v = DequantizeLinear (codes, step, three)  c = Conv (d, v)  y = Transpose (c)",
+    ],
+)
+def test_a_pointwise_convolution_beside_a_transpose(nodes, int8):
+    weights = np.abs(codes(np.int8, 4, 4, 1, 1) // 2) + np.int8(5)
+    check_on_codes((2, 4, 4, 4), nodes, options={"int8": int8}, codes=weights, three=np.int8(3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "attributes"),
+    [
+        ((2, 2, 10, 2), (34, 1, 3, 3), "group = 2, strides = [1, 2], pads = [0, 0, 0, 1]"),
+        ((2, 1, 3, 3), (17, 1, 1, 2), "strides = [1, 2]"),
+        ((2, 1, 8, 1), (1, 1, 3, 2), "dilations = [2, 2], pads = [0, 1, 2, 1]"),
+    ],
+)
+def test_a_convolution_whose_groups_read_one_channel(shape, kernel, attributes):
+    check_on_codes(shape, f"y = Conv <{attributes}> (d, w)", codes=codes(np.int8, *kernel) // 2)
+
+
+def test_a_transposed_convolution_of_a_gate_with_a_zero_point_for_each_channel():
+    nodes = """s = Sigmoid (d)  t = Tanh (d)  g = Mul (s, t)
+        v = DequantizeLinear <axis = 1> (codes, steps, zeros)  y = ConvTranspose (g, v)"""
+    form = {"steps": scales(3), "zeros": np.uint8([71, 59, 65])}
+    check_on_codes((2, 4, 5, 5), nodes, codes=codes(np.uint8, 4, 3, 2, 2), **form)
+
+
+def test_a_single_weight_before_another_product():
+    nodes = """p = MatMul (d, w)  r = QuantizeLinear (p, step, zero)  e = DequantizeLinear (r, step, zero)
+        v = DequantizeLinear (pair, step)  y = MatMul (e, v)"""
+    check_on_codes((4, 1), nodes, codes=np.int8([[32]]), pair=np.int8([[-48, 36]]))
+
+
+def test_a_strided_pointwise_convolution_of_a_linear_layer():
+    nodes = """p = MatMul (d, w)  a = Add (p, bias)  k = DequantizeLinear (code, step)
+        y = Conv <strides = [2]> (a, k, shift)"""
+    form = {"bias": noise(4), "code": np.int8([[[61]]]), "shift": noise(1)}
+    check_on_codes((3, 1, 12), nodes, codes=codes(np.int8, 12, 4) // 2, **form)

@@ -14,6 +14,13 @@ CASES = {
         high=np.float32(0.3),
         **FORM,
     ),
+    "pointwise-convolution-made-product": lambda: case(
+        "float[2,4,4,4] x",
+        "w = DequantizeLinear (codes, s)  c = Conv (x, w)  y = Transpose <perm = [0, 3, 2, 1]> (c)",
+        x=(2, 4, 4, 4),
+        codes=(20 * noise(4, 4, 1, 1)).astype(np.int8),
+        s=FORM["s"],
+    ),
     "quantizer-fused-into-reduction": lambda: case(
         "float[4,2,4,8] x",
         f"a = ReduceMax <keepdims = 0> (x, second) {QUANTIZED} y = MatMul (d, w)",

@@ -2,18 +2,14 @@ import numpy as np
 
 from support.reproducers import case
 
-
-def attention(scaled, last):
-    nodes = f"s = MatMul (q, k)  t = {scaled}  p = Softmax (t)  a = MatMul (p, v)  y = {last}"
-    factor = np.full((1, 1, 1), -0.3, np.float32)
-    return case(
-        "float[4,8] q, float[8,4] k, float[4,8] v", nodes, q=(4, 8), k=(8, 4), v=(4, 8), factor=factor
-    )
-
-
 CASES = {
-    "arithmetic-fused-into-attention": lambda: attention("Identity (s)", "Mish (a)"),
-    "attention-scores-broadcast": lambda: attention("Mul (s, factor)", "Identity (a)"),
+    "arithmetic-fused-into-attention": lambda: case(
+        "float[4,8] q, float[8,4] k, float[4,8] v",
+        "s = MatMul (q, k)  p = Softmax (s)  a = MatMul (p, v)  y = Mish (a)",
+        q=(4, 8),
+        k=(8, 4),
+        v=(4, 8),
+    ),
     "products-through-one-column": lambda: case(
         "float[2,4] x", "a = MatMul (x, u)  y = MatMul (a, v)", x=(2, 4), u=(4, 1), v=(1, 1)
     ),
@@ -22,6 +18,12 @@ CASES = {
         "a, b = Split <axis = 1, num_outputs = 2> (x)  r = Relu (a)  y = Conv <strides = [2, 2]> (r, w)",
         x=(2, 4, 5, 6),
         w=(3, 2, 1, 1),
+    ),
+    "one-channel-to-one-column": lambda: case(
+        "float[2,1,6,w] x", "y = Conv <strides = [1, 2]> (x, k)", x=(2, 1, 6, 4), k=(3, 1, 3, 3)
+    ),
+    "factor-folded-into-vector": lambda: case(
+        "float[4,4] x", "p = MatMul (x, u)  y = Mul (p, v)", x=(4, 4), u=(4,), v=np.float32([1, 2, 3, 4])
     ),
     "prelu-swaps-operands": lambda: case(
         "float[n,4] x, float[n,4] k", "slope = Exp (k)  y = PRelu (x, slope)", x=(3, 4), k=(3, 4)

@@ -45,7 +45,9 @@ def formats(report):
 
 def kernel_weights(xml):
     """The types in which the CPU device holds the weights of its linear layers."""
-    nodes = core().compile_model(xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).get_runtime_model().get_ops()
+    nodes = (
+        core().compile_model(xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).get_runtime_model().get_ops()
+    )
     layers = [node for node in nodes if node.get_rt_info()["layerType"].astype(str) == "FullyConnected"]
     return sorted(node.get_input_element_type(1).get_type_name() for node in layers)
 

@@ -24,6 +24,7 @@ from graphferry_ir._int8.patterns import (
     operands_of,
 )
 from graphferry_ir._lowerings._numbers import number_in
+from graphferry_ir._workarounds._neighbours import CONVOLUTIONS
 from graphferry_ir._workarounds.fusions.quantizers import pushed_scales
 
 _SAFE_WEIGHT = 64  # Two products of 255 and this just fit in 16 bits.
@@ -52,7 +53,7 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
             form = _proven(node, forms)
         if form is None:
             for x, held in zip(operands_of(node), _given(node, forms), strict=True):
-                if held not in (PLAIN, WEIGHT) and x not in boundaries:
+                if _needs_boundary(node, x, held) and x not in boundaries:
                     boundaries[x] = _boundary(x)
                     context.count(pushed_scales.name)
             _redirect(node, boundaries)
@@ -62,6 +63,17 @@ def insert_boundaries(model: Model, context: PassContext) -> bool:
         for node in [user for user in x.consumers if user is not bounded.node and _follows(user, forms[x])]:
             _redirect(node, {x: bounded})
     return False
+
+
+def _needs_boundary(node: Node, x: Value, form: Form) -> bool:
+    """Whether a layer that computes in floats must not see an operand as it is.
+
+    A convolution's dequantized weights count. The runtime would fold their zero points wrongly into a
+    transposed one, and make a wrong product of a 1x1 one.
+    """
+    if form is WEIGHT:
+        return node.op in CONVOLUTIONS and x.fact.value is None
+    return form is not PLAIN
 
 
 def _follows(node: Node, form: Form) -> bool:

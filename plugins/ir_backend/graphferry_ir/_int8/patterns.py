@@ -13,6 +13,7 @@ from typing import TypeAlias
 from graphferry.graph import ElementType, Node, Tensor, Value
 from graphferry.rewrite import Pattern
 from graphferry_ir._lowerings._numbers import number_in
+from graphferry_ir._workarounds._neighbours import coming_from, ir_ops
 
 
 class Form(enum.Enum):
@@ -36,6 +37,10 @@ IGNORED = frozenset(
 """The rewriting leaves these alone, whatever they read."""
 
 PRODUCTS = frozenset("Convolution ConvolutionBackpropData GroupConvolution MatMul".split())
+
+_MOVEMENTS = "MaxPool Reshape Squeeze Transpose Unsqueeze VariadicSplit"
+FROM_QUANTIZER = coming_from(["ir.FakeQuantize"], ir_ops(f"{_MOVEMENTS} Convert Interpolate"))
+"""Every value whose form can be CODES."""
 
 PLAIN, WEIGHT, SHIFTED, CODES, SUMS, UNIFORM, SCALED = Form
 _SIGNED_WEIGHTS = Pattern(
@@ -76,13 +81,18 @@ def kernel_weights(node: Node) -> Tensor | None:
 
 @_rule("Convolution ConvolutionBackpropData GroupConvolution")
 def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
-    """Grouped volumes are wrong in int8, and so is a transposed convolution of signed codes."""
-    x = operands_of(node)[0]
+    """Grouped volumes are wrong in int8, and so is a transposed convolution of signed codes.
+
+    With AVX-512, so are groups that read a single channel, unless the layer is depthwise.
+    """
+    x, w = operands_of(node)
     if forms[0] is not CODES or not kernel_weights(node):
         return None
     if node.op_type == "ConvolutionBackpropData":
         return SUMS if _range_of(x)[0] == 0 else None
-    return SUMS if x.rank < 5 or node.op_type == "Convolution" else None
+    if node.op_type == "Convolution":
+        return SUMS if w.shape[1] != 1 else None
+    return SUMS if x.rank < 5 and (w.shape[2] != 1 or w.shape[1] == 1) else None
 
 
 @_rule("MatMul")
@@ -92,7 +102,7 @@ def product(node: Node, forms: Sequence[Form]) -> Form | None:
     if min(a.rank, b.rank) < 2 or node.attributes["transpose_a"]:
         return None
     if forms[0] is CODES and kernel_weights(node):
-        return SUMS
+        return SUMS if b.shape != (1, 1) else None  # A single weight before another product does not load.
     if forms[1] is CODES and forms[0] is not WEIGHT and _has_zero_point(b):
         return PLAIN if forms[0] in (CODES, PLAIN) else None
     return PLAIN if {*forms} <= {PLAIN, UNIFORM} else None
@@ -150,7 +160,7 @@ def change_of_float_type(node: Node, forms: Sequence[Form]) -> Form | None:
     return forms[0] if operands_of(node)[0].type.is_float and node.outputs[0].type.is_float else None
 
 
-@_rule("MaxPool Reshape Squeeze Transpose Unsqueeze VariadicSplit")
+@_rule(_MOVEMENTS)
 def movement(node: Node, forms: Sequence[Form]) -> Form | None:
     return CODES if forms[0] is CODES and all(y.fact.shape for y in node.outputs) else None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphferry.graph import Value
-from graphferry_ir._workarounds._neighbours import LINEAR, coming_from, downstream, ir_ops, sources
+from graphferry_ir._workarounds._neighbours import LINEAR, coming_from, downstream, ir_ops
 from graphferry_ir._workarounds._workaround import Workaround
 
 taken_readers = Workaround(
@@ -14,13 +14,9 @@ taken_readers = Workaround(
 taken_by_op = Workaround(
     "arithmetic-fused-into-attention-op", "The same befalls those after `ScaledDotProductAttention`."
 )
-spread_scores = Workaround(
-    "attention-scores-broadcast", "Attention does not load if a factor or a mask gives its scores more axes."
-)
 
 _BETWEEN = LINEAR | ir_ops("FakeQuantize Select")
 _WEIGHTED = coming_from(["ir.SoftMax"], _BETWEEN)
-_SCORED = coming_from(["ir.MatMul"], _BETWEEN - {"ir.Reshape"})
 _PASSING = ("Convert", "FakeQuantize")
 _STAYING_APART = frozenset("Concat MatMul Reshape ShapeOf Squeeze Transpose Unsqueeze".split())
 
@@ -40,11 +36,3 @@ def attention_op_before_arithmetic(y: Value, *operands: Value) -> Iterator[Value
 def _meets_arithmetic(y: Value) -> bool:
     readers = {node.op_type for _, node in downstream(y, lambda _, node: node.op_type in _PASSING)}
     return bool(readers.difference(_PASSING, _STAYING_APART))
-
-
-@spread_scores.separates("SoftMax")
-def scores_of_fewer_axes(y: Value, x: Value) -> Iterator[Value]:
-    if any(
-        0 < len(node.outputs[0].fact.shape or ()) < len(x.fact.shape or ()) for node in sources(_SCORED, x)
-    ):
-        yield x

@@ -23,10 +23,10 @@ filled_operand = Workaround(
 )
 lost_axis = Workaround(
     "arithmetic-moved-before-squeeze",
-    "Arithmetic is moved ahead of a `Squeeze`, and loses the axis of its constant.",
+    "Arithmetic is moved ahead of a `Squeeze`, `Transpose` or the like, and loses the axes of its constant.",
 )
 
-_ARITHMETIC = "Add Divide Maximum Minimum Multiply Power Subtract".split()
+_ARITHMETIC = "Add Divide FloorMod Maximum Minimum Mod Multiply Power Subtract".split()
 _SLICED = coming_from(["ir.Slice"], REMOVABLE)
 
 
@@ -59,8 +59,8 @@ def expanded_number(y: Value, a: Value, b: Value) -> Iterator[Value]:
 
 
 @lost_axis.separates(*_ARITHMETIC)
-def squeezed_operand(y: Value, a: Value, b: Value) -> Iterator[Value]:
+def operand_of_lower_rank(y: Value, a: Value, b: Value) -> Iterator[Value]:
     for x, other in (a, b), (b, a):
-        is_squeezed = x.node and x.node.op_type in ("Reshape", "Squeeze") and x.fact.shape is not None
-        if is_squeezed and number_in(other) is not None and other.rank > x.rank and not is_shape(x):
+        is_computed = x.node and x.fact.value is None and x.fact.shape is not None
+        if is_computed and number_in(other) is not None and other.rank > x.rank and not is_shape(x):
             yield x

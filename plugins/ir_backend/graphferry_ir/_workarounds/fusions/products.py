@@ -10,6 +10,7 @@ from graphferry_ir._workarounds._neighbours import (
     coming_from,
     ir_ops,
     is_elementwise,
+    is_weight,
     meets_channels,
     sources,
 )
@@ -29,6 +30,10 @@ odd_groups = Workaround(
 )
 single_column = Workaround(
     "products-through-one-column", "Two products in a row through a single column do not load."
+)
+vector_weights = Workaround(
+    "factor-folded-into-vector",
+    "A factor after a `MatMul` is folded into weights of rank 1 as if they were a matrix.",
 )
 channel_axis = Workaround(
     "channel-op-fused-into-matmul",
@@ -76,6 +81,12 @@ def groups_off_byte_boundaries(y: Value, a: Value, b: Value) -> Iterator[Value]:
 def scaled_column(y: Value, a: Value, b: Value) -> Iterator[Value]:
     if b.fact.shape == (1, 1) and a.fact.static_shape and _MULTIPLIED.match(a):
         yield a
+
+
+@vector_weights.separates("MatMul")
+def product_with_vector(y: Value, a: Value, b: Value) -> Iterator[Value]:
+    if len(b.fact.shape or ()) == 1 and y.consumers and is_weight(b):
+        yield y
 
 
 @channel_axis.separates("MatMul")

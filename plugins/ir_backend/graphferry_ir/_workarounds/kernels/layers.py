@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphferry.graph import Value
+from graphferry.graph import Node, Value, bounds
 from graphferry.opset import Lowerings, Target
+from graphferry.rewrite import Pattern
 from graphferry_ir._lowerings._windows import padding_exceeds_window
-from graphferry_ir._workarounds._neighbours import coming_from, ir_ops
+from graphferry_ir._workarounds._neighbours import ir_ops, sources
 from graphferry_ir._workarounds._workaround import Workaround
 
 lowers = Lowerings()
@@ -23,15 +24,24 @@ stacked_weights = Workaround(
 )
 moved_strides = Workaround(
     "strides-moved-to-split",
-    "The strides of a 1x1 `Conv` are moved up to a layer with several outputs, which does not load.",
+    "The strides of a 1x1 `Conv` are moved up to a `MatMul` or a `Split`, and the model does not load.",
+)
+single_channel = Workaround(
+    "one-channel-to-one-column",
+    "A `Conv` of one channel that is strided along the width alone is wrong if it makes a single column.",
+    devices=("CPU",),
+    only_on="AVX-512",
 )
 
-_SPLIT = coming_from(
-    ir_ops("If Loop TopK VariadicSplit"),
-    lambda node: any(
-        x and x.fact.shape and x.shape[2:] == (node.outputs[0].fact.shape or ())[2:] for x in node.inputs
-    ),
-)
+_STOPS_STRIDES = ir_ops("If Loop MatMul TopK VariadicSplit")
+
+
+def _keeps_image_size(node: Node) -> bool:
+    size = (node.outputs[0].fact.shape or ())[2:]
+    return any(x and x.fact.shape and x.shape[2:] == size for x in node.inputs)
+
+
+_SAME_SIZE = Pattern(lambda p, source: p.through(_keeps_image_size, source))
 
 
 @lowers("Conv")
@@ -40,7 +50,7 @@ def slice_first(ir: Target, x: Value, w: Value, b: Value | None = None, **attrib
     strides, count = attributes.get("strides") or (), w.rank - 2
     if max(strides, default=1) == 1 or any(attributes.get("pads") or ()) or w.shape[2:] != (1,) * count:
         return None
-    if not _SPLIT.match(x):
+    if not any(node.op in _STOPS_STRIDES for node in sources(_SAME_SIZE, x)):
         return None
     sampled = ir.op.Slice(x, [0] * count, [2**31 - 1] * count, range(2, 2 + count), strides)
     return ir.op.Conv(sampled, w, b, **attributes | {"strides": None})
@@ -58,6 +68,17 @@ def pad_apart(ir: Target, x: Value, w: Value, b: Value | None = None, **attribut
         return None
     padded = ir.op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]])
     return ir.op.Conv(padded, w, b, **attributes | {"pads": None})
+
+
+@lowers("Conv")
+@single_channel.lowering
+def add_channel(ir: Target, x: Value, w: Value, b: Value | None = None, **attributes: Any) -> Value | None:
+    strides, made = attributes.get("strides") or (), ir.node.outputs[0].fact.shape
+    if len(strides) < 2 or strides[-2] > 1 or strides[-1] == 1 or attributes["group"] > 1:
+        return None
+    if w.shape[1] != 1 or w.shape[-1] == 1 or (made and (made[-2] == 1 or bounds(made[-1])[0] > 1)):
+        return None
+    return ir.op.Conv(*(ir.op.Pad(v, [0, 1], None, [1]) for v in (x, w)), b, **attributes)
 
 
 @lowers("Conv", "ConvTranspose")
