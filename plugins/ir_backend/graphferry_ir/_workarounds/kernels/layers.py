@@ -73,7 +73,7 @@ def pad_apart(ir: Target, x: Value, w: Value, b: Value | None = None, **attribut
 @lowers("Conv")
 @single_channel.lowering
 def add_channel(ir: Target, x: Value, w: Value, b: Value | None = None, **attributes: Any) -> Value | None:
-    strides, made = attributes.get("strides") or (), ir.node.outputs[0].fact.shape
+    strides, made = list(attributes.get("strides") or ()), ir.node.outputs[0].fact.shape
     if len(strides) < 2 or strides[-2] > 1 or strides[-1] == 1 or attributes["group"] > 1:
         return None
     if w.shape[1] != 1 or w.shape[-1] == 1 or (made and (made[-2] == 1 or bounds(made[-1])[0] > 1)):
