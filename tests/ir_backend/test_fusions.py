@@ -269,3 +269,21 @@ def test_a_number_of_higher_rank_adds_its_axes_to_moved_data(moved, op):
 def test_a_number_of_higher_rank_adds_its_axes_to_attention(op):
     nodes = f"s = MatMul (x, k)  t = {op} (s, number)  p = Softmax (t)  y = MatMul (p, v)"
     check_fixed_and_free((4, 8), nodes, k=(8, 4), v=(4, 8), number=np.full((1, 1, 1), -0.3, np.float32))
+
+
+def test_one_dynamic_channel_added_to_a_convolution():
+    text = "g (float[n, 8, 5, 5] x, float[n, c, 5, 5] z) => (y) { a = Conv (x, w)  y = Add (a, z) }"
+    check(parse(text, w=noise(4, 8, 1, 1)), {"x": noise(2, 8, 5, 5), "z": noise(2, 1, 5, 5)})
+
+
+def test_arithmetic_on_an_empty_tensor_that_was_expanded():
+    text = "g (float[n, m] x) => (y) { e = Expand (x, ones)  y = Sub (half, e) }"
+    check(parse(text, ones=[1, 1, 1], half=np.float32([0.5])), {"x": noise(2, 0)})
+
+
+def test_a_state_that_an_inner_scan_hands_on_unchanged():
+    inner = "h (float[] a, float[] b) => (c, d) { c = Identity (a)  d = Identity (a) }"
+    outer = f"""f (float[] s, float[] r) => (t, u) {{
+        e, rows = Scan <num_scan_inputs = 1, body = {inner}> (x, s)  t = Identity (e)  u = Identity (s) }}"""
+    nodes = f"y, all = Scan <num_scan_inputs = 1, scan_output_axes = [1], body = {outer}> (x, x)"
+    check(model_of((3, 4), nodes), {"x": noise(3, 4)})

@@ -283,10 +283,45 @@ def test_a_transposed_convolution_of_a_gate_with_a_zero_point_for_each_channel()
     check_on_codes((2, 4, 5, 5), nodes, codes=codes(np.uint8, 4, 3, 2, 2), **form)
 
 
-def test_a_single_weight_before_another_product():
-    nodes = """p = MatMul (d, w)  r = QuantizeLinear (p, step, zero)  e = DequantizeLinear (r, step, zero)
-        v = DequantizeLinear (pair, step)  y = MatMul (e, v)"""
-    check_on_codes((4, 1), nodes, codes=np.int8([[32]]), pair=np.int8([[-48, 36]]))
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(4, 1, 2), (1, 32, 16), (8, 256, 3)])
+def test_two_small_linear_layers_without_biases(rows, inner, columns):
+    nodes = """p = MatMul (d, w)  r = QuantizeLinear (p, wide, zero)  e = DequantizeLinear (r, wide, zero)
+        v = DequantizeLinear <axis = 1> (more, steps)  y = MatMul (e, v)"""
+    first, more = codes(np.int8, inner, inner) // 2, codes(np.int8, inner, columns) // 2
+    check_on_codes((rows, inner), nodes, codes=first, more=more, steps=scales(columns), wide=np.float32(0.77))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((8, 3, 1, 1), "strides = [2, 2]"),
+        ((8, 3, 2, 2), "strides = [1, 2], dilations = [2, 1], output_padding = [0, 1]"),
+    ],
+)
+def test_a_transposed_convolution_whose_windows_leave_gaps(kernel, attributes):
+    nodes = f"""r = QuantizeLinear (x, step)  e = DequantizeLinear (r, step)
+        v = DequantizeLinear <axis = 1> (codes, steps)
+        c = ConvTranspose <{attributes}> (e, v, bias)  t = QuantizeLinear (c, wide, zero)
+        y = DequantizeLinear (t, wide, zero)"""
+    form = {"bias": noise(3), "steps": scales(3), "wide": np.float32(0.0771)}
+    check_on_codes((2, 8, 5, 2), nodes, codes=codes(np.int8, *kernel) // 2, **form)
+
+
+def test_a_dilated_window_that_misses_a_narrow_image():
+    nodes = "y = Conv <dilations = [1, 2], pads = [1, 1, 1, 1]> (d, w, bias)"
+    check_on_codes((2, 3, 4, 1), nodes, codes=codes(np.int8, 4, 3, 3, 2) // 2, bias=noise(4))
+
+
+def test_a_bias_after_a_convolution_that_has_another_reader():
+    nodes = """c = Conv (x, w)  a = Add (c, bias)
+        q = QuantizeLinear (a, step, zero)  y = DequantizeLinear (q, step, zero)"""
+    form = {"w": noise(4, 4, 1, 2), "bias": noise(1, 4, 1, 1), "step": np.float32(0.03), "zero": np.int8(0)}
+    check(parse(f"g (float[n, 4, 3, 6] x) => (y, c) {{ {nodes} }}", **form), {"x": noise(2, 4, 3, 6)})
+
+
+def test_a_number_of_higher_rank_less_quantized_values():
+    nodes = "p = MatMul (d, w)  y = Sub (number, p)"
+    check_on_codes((4, 4), nodes, codes=codes(np.int8, 4, 4) // 2, number=noise(1, 1, 1))
 
 
 def test_a_strided_pointwise_convolution_of_a_linear_layer():

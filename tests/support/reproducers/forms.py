@@ -21,6 +21,16 @@ CASES = {
         x=(1, 1, 6),
         table=(1, 1, 4),
     ),
+    "backward-slice-bound": lambda: case(
+        "float[1,1,h,4] x",
+        'a = Slice (x, last, first, axis, step)  y = Resize (a, "", s)',
+        x=(1, 1, 7, 4),
+        last=[-1],
+        first=[-(2**63) + 1],
+        axis=[2],
+        step=[-2],
+        s=np.float32([1, 1, 2, 2]),
+    ),
     "float64-input-clamped": lambda: case("double[2] x", "y = Cast <to = 1> (x)", x=np.float64([-np.inf, 1])),
     "range-counts-backwards": lambda: case(
         "int64 x", "y = Range (first, x, step)", x=np.int64(2), first=np.int64(5), step=np.int64(1)

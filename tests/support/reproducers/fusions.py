@@ -5,7 +5,7 @@ from support.reproducers import case
 
 RIM = [0, 0, 1, 1] * 2
 CASES = {
-    "arithmetic-moved-before-squeeze": lambda: case(
+    "number-loses-axes": lambda: case(
         "float[4] x", "i = ArgMin <keepdims = 0> (x)  y = Add (i, five)", x=(4,), five=[5]
     ),
     "filled-tensor-never-empty": lambda: case(

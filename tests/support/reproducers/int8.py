@@ -21,6 +21,23 @@ CASES = {
         codes=(20 * noise(4, 4, 1, 1)).astype(np.int8),
         s=FORM["s"],
     ),
+    "small-int8-layers-joined": lambda: case(
+        "float[3,8] x",
+        f"""a = MatMul (x, v) {QUANTIZED} u = DequantizeLinear <axis = 1> (codes, each)  p = MatMul (d, u)
+        r = QuantizeLinear (p, wide, z)  y = DequantizeLinear (r, wide, z)""",
+        x=(3, 8),
+        v=(8, 8),
+        each=np.abs(noise(8)) / 50,
+        wide=np.float32(0.0771),
+        **FORM,
+    ),
+    "quantizer-overruns-thin-image": lambda: case(
+        "float[n,1,h,k] x",
+        f"a = ConvTranspose <strides = [2, 1]> (x, v) {QUANTIZED} y = Identity (d)",
+        x=(6, 1, 64, 1),
+        v=(1, 1, 2, 1),
+        **FORM,
+    ),
     "quantizer-fused-into-reduction": lambda: case(
         "float[4,2,4,8] x",
         f"a = ReduceMax <keepdims = 0> (x, second) {QUANTIZED} y = MatMul (d, w)",

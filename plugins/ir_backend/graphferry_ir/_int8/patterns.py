@@ -7,6 +7,7 @@ what its result is then. None means that it may not, and so does the lack of a r
 
 import enum
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -79,20 +80,32 @@ def kernel_weights(node: Node) -> Tensor | None:
     return codes if scales.size == 1 or scales.shape == for_each_output else None
 
 
-@_rule("Convolution ConvolutionBackpropData GroupConvolution")
+@_rule("Convolution GroupConvolution")
 def convolution(node: Node, forms: Sequence[Form]) -> Form | None:
-    """Grouped volumes are wrong in int8, and so is a transposed convolution of signed codes.
+    """Grouped volumes are wrong in int8.
 
-    With AVX-512, so are groups that read a single channel, unless the layer is depthwise.
+    With AVX-512, so are groups that read a single channel, unless the layer is depthwise, and a dilated
+    window that has no middle on a narrow image.
     """
     x, w = operands_of(node)
     if forms[0] is not CODES or not kernel_weights(node):
         return None
-    if node.op_type == "ConvolutionBackpropData":
-        return SUMS if _range_of(x)[0] == 0 else None
+    width, step, pad = w.shape[-1], node.attributes["dilations"][-1], node.attributes["pads_begin"][-1]
+    if x.rank > 3 and step > 1 and (width == 1 or width % 2 == 0 or pad % step):
+        return None
     if node.op_type == "Convolution":
         return SUMS if w.shape[1] != 1 else None
     return SUMS if x.rank < 5 and (w.shape[2] != 1 or w.shape[1] == 1) else None
+
+
+@_rule("ConvolutionBackpropData")
+def transposed_convolution(node: Node, forms: Sequence[Form]) -> Form | None:
+    """Signed codes are wrong in int8. With AVX-512, so are windows that leave gaps in the result."""
+    x, w = operands_of(node)
+    if forms[0] is not CODES or not kernel_weights(node) or _range_of(x)[0] != 0:
+        return None
+    strides, dilations = node.attributes["strides"], node.attributes["dilations"]
+    return None if max(dilations) > 1 or any(map(operator.lt, w.shape[2:], strides)) else SUMS
 
 
 @_rule("MatMul")
@@ -102,7 +115,7 @@ def product(node: Node, forms: Sequence[Form]) -> Form | None:
     if min(a.rank, b.rank) < 2 or node.attributes["transpose_a"]:
         return None
     if forms[0] is CODES and kernel_weights(node):
-        return SUMS if b.shape != (1, 1) else None  # A single weight before another product does not load.
+        return SUMS
     if forms[1] is CODES and forms[0] is not WEIGHT and _has_zero_point(b):
         return PLAIN if forms[0] in (CODES, PLAIN) else None
     return PLAIN if {*forms} <= {PLAIN, UNIFORM} else None
@@ -193,9 +206,11 @@ def _quantizers(node: Node) -> list[Node]:
 
 
 def is_bias(sums: Value, bias: Value) -> bool:
-    """Whether a constant has one number for each channel of the product that made a value."""
+    """Whether a constant has one number for each channel of a product whose result nothing else reads."""
     shape, product = bias.fact.static_shape, sums.node
     if not product or product.op_type not in PRODUCTS or shape is None or sums.fact.shape is None:
+        return False
+    if sums.is_output or sum(user.op_type != "ShapeOf" for user in sums.consumers) > 1:
         return False
     if len(shape) > sums.rank or len(operands_of(product)[1].fact.shape or ()) < 2:
         return False

@@ -37,7 +37,7 @@ pool_order = Workaround(
 )
 batch_sum = Workaround(
     "broadcast-sum-fused-into-convolution",
-    "One image added to the `Conv` of a dynamic batch gives an empty result.",
+    "Adding one image to the `Conv` of a dynamic batch, or one dynamic channel, gives an empty result.",
 )
 
 _ZERO_PADDED = Pattern(lambda p, x, before, after: p.ir.Pad(x, before, after, ..., pad_mode="constant"))
@@ -91,9 +91,15 @@ def pooled_convolution(y: Value, x: Value) -> Iterator[Value]:
 
 
 @batch_sum.separates("Add", "Subtract")
-def sum_over_dynamic_batch(y: Value, *terms: Value) -> Iterator[Value]:
-    whole = y.fact.shape or ()
-    if len(whole) > 2 and not isinstance(whole[0], int):
-        spread = (x for x in terms if x.fact.shape and (x.rank < len(whole) or x.shape[0] == 1))
-        if not all(map(is_weight, spread)):
-            yield from filter(_FUSED_INTO_CONVOLUTION.match, terms)
+def broadcast_sum(y: Value, *terms: Value) -> Iterator[Value]:
+    if len(y.fact.shape or ()) > 2 and any(_may_spread(x, y) and not is_weight(x) for x in terms):
+        yield from filter(_FUSED_INTO_CONVOLUTION.match, terms)
+
+
+def _may_spread(x: Value, y: Value) -> bool:
+    """Whether a term may be broadcast along a dynamic batch, or from a dynamic number of channels."""
+    if not x.fact.shape:
+        return False
+    if x.rank == y.rank and isinstance(y.shape[1], int) and not isinstance(x.shape[1], int):
+        return True
+    return not isinstance(y.shape[0], int) and (x.rank < y.rank or x.shape[0] == 1)

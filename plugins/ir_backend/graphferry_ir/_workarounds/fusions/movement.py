@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from graphferry.graph import Value
 from graphferry_ir._lowerings._integers import is_shape
-from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._workarounds._neighbours import REMOVABLE, coming_from
 from graphferry_ir._workarounds._workaround import Workaround
 
@@ -19,11 +18,8 @@ dropped_axis = Workaround(
     "A `Gather` along the axis that `Unsqueeze` has just added is dropped, as if its index were a scalar.",
 )
 filled_operand = Workaround(
-    "filled-tensor-never-empty", "Arithmetic is moved ahead of a `ConstantOfShape`, whose dims of 0 become 1."
-)
-lost_axis = Workaround(
-    "arithmetic-moved-before-squeeze",
-    "Arithmetic is moved ahead of a `Squeeze`, `Transpose` or the like, and loses the axes of its constant.",
+    "filled-tensor-never-empty",
+    "Arithmetic is moved ahead of `Expand`, whose dims of 0 become 1.",
 )
 
 _ARITHMETIC = "Add Divide FloorMod Maximum Minimum Mod Multiply Power Subtract".split()
@@ -51,16 +47,8 @@ def new_axis(y: Value, x: Value, indices: Value, axis: Value) -> Iterator[Value]
 
 
 @filled_operand.separates(*_ARITHMETIC)
-def expanded_number(y: Value, a: Value, b: Value) -> Iterator[Value]:
+def expanded_operand(y: Value, a: Value, b: Value) -> Iterator[Value]:
     for x, other in (a, b), (b, a):
-        is_filled = x.node and x.node.op_type == "Broadcast" and number_in(x.node.inputs[0]) is not None
-        if is_filled and x.fact.static_shape is None and other.fact.static_shape is not None:
-            yield x
-
-
-@lost_axis.separates(*_ARITHMETIC)
-def operand_of_lower_rank(y: Value, a: Value, b: Value) -> Iterator[Value]:
-    for x, other in (a, b), (b, a):
-        is_computed = x.node and x.fact.value is None and x.fact.shape is not None
-        if is_computed and number_in(other) is not None and other.rank > x.rank and not is_shape(x):
+        is_expanded = x.node and x.node.op_type == "Broadcast"
+        if is_expanded and x.fact.static_shape is None and other.fact.static_shape is not None:
             yield x

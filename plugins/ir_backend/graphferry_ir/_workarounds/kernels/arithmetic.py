@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from graphferry.errors import Unsupported
 from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Lowerings, Target
 from graphferry_ir._int8.rounding import rounds_freely
+from graphferry_ir._lowerings._integers import is_shape
 from graphferry_ir._lowerings._numbers import number_in
 from graphferry_ir._lowerings.elementwise import divide
 from graphferry_ir._workarounds._neighbours import (
@@ -32,6 +34,10 @@ clamped_infinity = Workaround(
 unordered = Workaround("nan-compares-greater", "NaN is greater than any number.", only_on="AVX-512")
 last_axis_slopes = Workaround(
     "product-fused-as-prelu", "A `PRelu` spelled out with its channels last gets its slopes along axis 1."
+)
+lost_axes = Workaround(
+    "number-loses-axes",
+    "A constant of one element is made a scalar, and no longer adds its axes.",
 )
 
 _RECTIFIED = coming_from(ir_ops("Abs Minimum ReLU"), FACTORS | {"ir.Subtract"})
@@ -122,3 +128,16 @@ def round_quotient(ir: Target, quotient: Value) -> Value:
     mean = op.Mul(rounded(op.Div(op.Add(op.Sub(x, below), op.Add(x, above)), half)), 0.25)
     is_finite = op.Less(op.Abs(op.Sub(mean, quotient)), 0.5)
     return rounded(op.Where(is_finite, mean, quotient))
+
+
+@lowers("Add", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub")
+@lost_axes.lowering
+def add_axes_first(ir: Target, *operands: Value, **attributes: Any) -> Value | None:
+    varying = [x for x in operands if x.fact.value is None or x.fact.value.size != 1]
+    if len(varying) in (0, len(operands)) or any(x.fact.shape is None for x in operands):
+        return None
+    first, rank = varying[0], max(x.rank for x in operands)
+    if any(x.rank == rank for x in varying) or is_shape(*operands):
+        return None
+    raised = ir.op.Unsqueeze(first, range(rank - first.rank))
+    return ir.op.call(ir.node.op, *(raised if x is first else x for x in operands), **attributes)

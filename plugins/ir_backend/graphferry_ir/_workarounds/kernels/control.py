@@ -170,13 +170,12 @@ def _viewed(value: Value) -> Value:
 
 def _origin(value: Value) -> Value:
     """The same value, from before the loops that hand it on unchanged."""
-    while (
-        (loop := value.node)
-        and loop.op == "Loop"
-        and (k := 2 + value.index) < len(loop.inputs) - loop.captures
-    ):
-        body, first = loop.attributes["body"], loop.inputs[k]
-        if first is None or _origin(body.outputs[k - 1]) is not body.inputs[k]:
+    while (loop := value.node) and loop.op in ("Loop", "Scan"):
+        body, flags = loop.attributes["body"], int(loop.op == "Loop")  # The count and the condition.
+        k = 2 * flags + value.index
+        is_carried = k < len(loop.inputs) - loop.captures - loop.attributes.get("num_scan_inputs", 0)
+        first = loop.inputs[k] if is_carried else None
+        if first is None or _origin(body.outputs[k - flags]) is not body.inputs[k]:
             break
         value = first
     return value

@@ -18,6 +18,9 @@ single_channel = Workaround("tile-misplaces-channel", "`Tile` misplaces the copi
 huge_bound = Workaround(
     "space-to-depth-bound", "`SpaceToDepth` gives a dynamic side a huge bound, which later ops overflow."
 )
+backward_bound = Workaround(
+    "backward-slice-bound", "A backward `Slice` in steps of 2 or more gives a free dim such a bound too."
+)
 rounded_fill = Workaround("pad-rounds-fill", "`Pad` rounds an integer fill to float32.")
 negative_pad = Workaround(
     "pad-crops-too-far", "A negative pad that is longer than its axis crashes the process."
@@ -92,6 +95,18 @@ def hide_empty_cut(
         return None
     given[k] = op.Where(flag_from(op, source), limits, limits)
     return op.many(node.op, len(node.outputs), x, *given, **attributes)
+
+
+@lowers("Slice")
+@backward_bound.lowering
+def reverse_then_skip(
+    ir: Target, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value | None:
+    if not steps or not (given := steps.ints()) or min(given) >= -1 or x.fact.static_shape is not None:
+        return None
+    op, count = ir.op, len(given)
+    whole = op.Slice(x, starts, ends, axes, op.constant([max(step, -1) for step in given], steps.type))
+    return op.Slice(whole, [0] * count, [2**31 - 1] * count, axes, [max(-step, 1) for step in given])
 
 
 @lowers("SpaceToDepth")
