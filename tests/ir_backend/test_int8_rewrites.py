@@ -329,3 +329,10 @@ def test_a_strided_pointwise_convolution_of_a_linear_layer():
         y = Conv <strides = [2]> (a, k, shift)"""
     form = {"bias": noise(4), "code": np.int8([[[61]]]), "shift": noise(1)}
     check_on_codes((3, 1, 12), nodes, codes=codes(np.int8, 12, 4) // 2, **form)
+
+
+def test_a_quantizer_behind_a_reduction_and_a_concat():
+    nodes = """m = ReduceMin (x, second)  c = Concat <axis = 1> (m, x)  q = QuantizeLinear (c, step, zero)
+        y = DequantizeLinear (q, step, zero)  z = Conv (x, w)"""
+    form = {"second": [1], "step": np.float32(0.0168), "zero": np.uint8(121), "w": noise(2, 4, 1, 1)}
+    check(parse(f"g (float[n, c, h, k] x) => (y, z) {{ {nodes} }}", **form), {"x": noise(1, 4, 3, 6)})

@@ -31,6 +31,15 @@ CASES = {
         step=[-2],
         s=np.float32([1, 1, 2, 2]),
     ),
+    "slice-bounds-reversed": lambda: case(
+        "float[n] x",
+        "a = Slice (x, first, many)  y = Slice (a, last, few)",
+        x=(5,),
+        first=[0],
+        many=[200],
+        last=[-2],
+        few=[99],
+    ),
     "float64-input-clamped": lambda: case("double[2] x", "y = Cast <to = 1> (x)", x=np.float64([-np.inf, 1])),
     "range-counts-backwards": lambda: case(
         "int64 x", "y = Range (first, x, step)", x=np.int64(2), first=np.int64(5), step=np.int64(1)

@@ -7,7 +7,6 @@ what its result is then. None means that it may not, and so does the lack of a r
 
 import enum
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -105,7 +104,8 @@ def transposed_convolution(node: Node, forms: Sequence[Form]) -> Form | None:
     if forms[0] is not CODES or not kernel_weights(node) or _range_of(x)[0] != 0:
         return None
     strides, dilations = node.attributes["strides"], node.attributes["dilations"]
-    return None if max(dilations) > 1 or any(map(operator.lt, w.shape[2:], strides)) else SUMS
+    is_short = any(size < stride for size, stride in zip(w.shape[2:], strides, strict=True))
+    return None if is_short or max(dilations) > 1 else SUMS
 
 
 @_rule("MatMul")

@@ -42,7 +42,7 @@ thin_image = Workaround(
 )
 
 _MAX_ROWS, _MAX_WIDTH = 8, 256  # Of the layers that the device joins.
-_MOVES = REMOVABLE | ir_ops("DepthToSpace Gather")  # The device takes a quantizer up through these.
+_MOVES = REMOVABLE | ir_ops("Concat DepthToSpace Gather")  # The device takes a quantizer up through these.
 _REDUCED = coming_from(ir_ops(" ".join(REDUCTIONS)), lambda node: node.op in _MOVES or is_elementwise(node))
 _EARLIER_LAYER = coming_from(["ir.MatMul"], lambda node: node.op_type != "MatMul")
 _WIDENED = coming_from(["ir.Convert"], LINEAR | REMOVABLE)
@@ -58,7 +58,7 @@ def quantized_reduction(y: Value, x: Value, *limits: Value) -> Iterator[Value]:
 def single_channel(y: Value, x: Value, *limits: Value) -> Iterator[Value]:
     """The quantizer is then fused into the barrier."""
     shape = x.fact.shape or ()
-    if len(shape) > 3 and shape[1] == 1 and x.fact.static_shape is None and bounds(shape[-1])[0] <= 1:
+    if len(shape) > 3 and x.fact.static_shape is None and all(bounds(shape[k])[0] <= 1 for k in (1, -1)):
         yield x
 
 

@@ -21,6 +21,9 @@ huge_bound = Workaround(
 backward_bound = Workaround(
     "backward-slice-bound", "A backward `Slice` in steps of 2 or more gives a free dim such a bound too."
 )
+shrinking_slice = Workaround(
+    "slice-bounds-reversed", "A `Slice` that gets shorter as its free dim grows is given impossible bounds."
+)
 rounded_fill = Workaround("pad-rounds-fill", "`Pad` rounds an integer fill to float32.")
 negative_pad = Workaround(
     "pad-crops-too-far", "A negative pad that is longer than its axis crashes the process."
@@ -34,6 +37,7 @@ skipped_layer = Workaround(
 )
 
 _INEXACT = 2**24 + 1
+_ENDLESS = 2**31 - 1
 
 
 @lowers("Tile")
@@ -106,7 +110,25 @@ def reverse_then_skip(
         return None
     op, count = ir.op, len(given)
     whole = op.Slice(x, starts, ends, axes, op.constant([max(step, -1) for step in given], steps.type))
-    return op.Slice(whole, [0] * count, [2**31 - 1] * count, axes, [max(-step, 1) for step in given])
+    return op.Slice(whole, [0] * count, [_ENDLESS] * count, axes, [max(-step, 1) for step in given])
+
+
+@lowers("Slice")
+@shrinking_slice.lowering
+def hide_ends(
+    ir: Target, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value | None:
+    """Such a slice counts its lower limit from the end of the axis, and its upper one from the start."""
+    firsts, lasts, op = starts.ints(), ends.ints(), ir.op
+    places, strides = (v.ints() if v else None for v in (axes, steps))
+    if not firsts or not lasts or not x.fact.shape:
+        return None
+    for k, limits in enumerate(zip(firsts, lasts, strict=True)):
+        low, high = limits[:: -1 if strides and strides[k] < 0 else 1]
+        is_free = isinstance(x.shape[places[k] if places else k], Expr)
+        if is_free and -_ENDLESS < low < 0 < high < _ENDLESS and (source := any_input(op.graph)):
+            return op.Slice(x, starts, op.Where(flag_from(op, source), ends, ends), axes, steps)
+    return None
 
 
 @lowers("SpaceToDepth")
