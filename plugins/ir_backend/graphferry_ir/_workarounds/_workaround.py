@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from graphferry.errors import UsageError
-from graphferry.graph import ElementType, Graph, Node, Value
+from graphferry.graph import ElementType, Node, Value
 from graphferry.opset import Builder, Target
 from graphferry_ir._releases import faults_since, first_with_op, mark_fault, release_of
 
@@ -98,9 +98,10 @@ def with_fusion_barrier(ir: Target, x: Value) -> Value:
     return ir.call(barrier_op(x.type, ir.options), x, x, auto_broadcast="numpy", out=x.fact)
 
 
-def any_input(graph: Graph) -> Value | None:
-    """An input from which a flag can be made that no runtime foresees."""
-    return next((x for x in graph.inputs if x.fact.type and x.type.bits >= 8), None)
+def unforeseen(op: Builder, x: Value) -> Value | None:
+    """The same values, made to depend on an input so that no runtime folds them. None if no input serves."""
+    given = next((v for v in op.graph.inputs if v.fact.type and v.type.bits >= 8), None)
+    return op.Where(flag_from(op, given), x, x) if given else None
 
 
 def flag_from(op: Builder, *values: Value) -> Value:

@@ -10,7 +10,7 @@ from graphferry.errors import Unsupported
 from graphferry.graph import Dim, ElementType, Graph, Value
 from graphferry.opset import Builder, Lowerings, Target
 from graphferry_ir._lowerings.control import emit_loop, if_, loop_control, never_breaks
-from graphferry_ir._workarounds._workaround import Workaround, any_input, flag_from
+from graphferry_ir._workarounds._workaround import Workaround, flag_from, unforeseen
 
 lowers = Lowerings()
 
@@ -133,15 +133,14 @@ def _kept_alive(ir: Target, y: Value) -> Value:
 
 def _with_open_sizes(ir: Target, operands: Sequence[Value], body: Graph, changing: list[int]) -> list[Value]:
     """Hide the first sizes of the changing states that an If reads. Those of an empty one cannot be."""
-    op, firsts, given = ir.op, list(operands), any_input(ir.op.graph)
+    op, firsts = ir.op, list(operands)
     for k in changing:
         state, sizes = body.inputs[2 + k], firsts[k].fact.shape or [0]
         can_hide = 0 not in sizes and state.fact.shape and state.type.bits
         is_checked = any(reader.op == "If" for reader in state.consumers)
-        if given and can_hide and is_checked and checked_placeholder.applies(ir):
-            shape = op.Shape(firsts[k])
-            unforeseen = op.Where(flag_from(op, given), shape, shape)
-            firsts[k] = ir.Reshape(firsts[k], unforeseen, special_zero=False, out=state.fact)
+        is_needed = can_hide and is_checked and checked_placeholder.applies(ir)
+        if is_needed and (shape := unforeseen(op, op.Shape(firsts[k]))):
+            firsts[k] = ir.Reshape(firsts[k], shape, special_zero=False, out=state.fact)
     return firsts
 
 

@@ -7,7 +7,7 @@ from graphferry.graph import Expr, Value, bounds
 from graphferry.opset import Lowerings, Target, known_elements, pad_then_crop, reachable_limit
 from graphferry_ir._lowerings.indexing import pad
 from graphferry_ir._lowerings.movement import range_
-from graphferry_ir._workarounds._workaround import Workaround, any_input, flag_from
+from graphferry_ir._workarounds._workaround import Workaround, unforeseen
 
 lowers = Lowerings()
 
@@ -95,9 +95,14 @@ def hide_empty_cut(
     if not any(0 in shape for shape in shapes) or 0 in (x.fact.shape or ()):
         return None
     k = int(node.op == "Slice")
-    if not given or not (limits := given[k]) or not limits.fact.value or not (source := any_input(op.graph)):
+    if (
+        not given
+        or not (limits := given[k])
+        or not limits.fact.value
+        or not (hidden := unforeseen(op, limits))
+    ):
         return None
-    given[k] = op.Where(flag_from(op, source), limits, limits)
+    given[k] = hidden
     return op.many(node.op, len(node.outputs), x, *given, **attributes)
 
 
@@ -126,8 +131,8 @@ def hide_ends(
     for k, limits in enumerate(zip(firsts, lasts, strict=True)):
         low, high = limits[:: -1 if strides and strides[k] < 0 else 1]
         is_free = isinstance(x.shape[places[k] if places else k], Expr)
-        if is_free and -_ENDLESS < low < 0 < high < _ENDLESS and (source := any_input(op.graph)):
-            return op.Slice(x, starts, op.Where(flag_from(op, source), ends, ends), axes, steps)
+        if is_free and -_ENDLESS < low < 0 < high < _ENDLESS and (hidden := unforeseen(op, ends)):
+            return op.Slice(x, starts, hidden, axes, steps)
     return None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphferry.graph import Value
 from graphferry.opset import Lowerings, Target
-from graphferry_ir._workarounds._workaround import Workaround, any_input, flag_from
+from graphferry_ir._workarounds._workaround import Workaround, unforeseen
 
 lowers = Lowerings()
 
@@ -23,8 +23,8 @@ def run_with_the_inputs(ir: Target, *operands: Value | None, **attributes: Any) 
     is_sized = all(y.fact.static_shape is not None for y in node.outputs)
     if is_sized or last is None or not _are_constant([x for x in operands if x]):
         return None
-    if given := any_input(op.graph):
-        varying = *operands[:-1], op.Where(flag_from(op, given), last, last)
+    if hidden := unforeseen(op, last):
+        varying = *operands[:-1], hidden
         return op.many(node.op, len(node.outputs), *varying, captures=node.captures, **attributes)
     return None
 
