@@ -271,6 +271,13 @@ def test_a_number_of_higher_rank_adds_its_axes_to_attention(op):
     check_fixed_and_free((4, 8), nodes, k=(8, 4), v=(4, 8), number=np.full((1, 1, 1), -0.3, np.float32))
 
 
+@pytest.mark.parametrize("choice", ["yes, s, low", "no, low, s", "yes, s, n", "no, n, s"])
+def test_a_condition_of_higher_rank_adds_its_axes_to_attention(choice):
+    nodes = f"s = MatMul (x, k)  n = MatMul (x, j)  t = Where ({choice})  p = Softmax (t)  y = MatMul (p, v)"
+    form = {"yes": np.full((1,) * 4, True), "no": np.full((1,) * 4, False), "low": np.float32(-9)}
+    check_fixed_and_free((4, 8), nodes, k=(8, 4), j=(8, 4), v=(4, 8), **form)
+
+
 def test_one_dynamic_channel_added_to_a_convolution():
     text = "g (float[n, 8, 5, 5] x, float[n, c, 5, 5] z) => (y) { a = Conv (x, w)  y = Add (a, z) }"
     check(parse(text, w=noise(4, 8, 1, 1)), {"x": noise(2, 8, 5, 5), "z": noise(2, 1, 5, 5)})

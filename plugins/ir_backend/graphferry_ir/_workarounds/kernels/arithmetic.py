@@ -130,14 +130,14 @@ def round_quotient(ir: Target, quotient: Value) -> Value:
     return rounded(op.Where(is_finite, mean, quotient))
 
 
-@lowers("Add", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub")
+@lowers("Add", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub", "Where")
 @lost_axes.lowering
 def add_axes_first(ir: Target, *operands: Value, **attributes: Any) -> Value | None:
     varying = [x for x in operands if x.fact.value is None or x.fact.value.size != 1]
     if len(varying) in (0, len(operands)) or any(x.fact.shape is None for x in operands):
         return None
-    first, rank = varying[0], max(x.rank for x in operands)
+    rank = max(x.rank for x in operands)
     if any(x.rank == rank for x in varying) or is_shape(*operands):
         return None
-    raised = ir.op.Unsqueeze(first, range(rank - first.rank))
-    return ir.op.call(ir.node.op, *(raised if x is first else x for x in operands), **attributes)
+    raised = [ir.op.Unsqueeze(x, range(rank - x.rank)) if x in varying else x for x in operands]
+    return ir.op.call(ir.node.op, *raised, **attributes)
