@@ -294,3 +294,9 @@ def test_a_state_that_an_inner_scan_hands_on_unchanged():
         e, rows = Scan <num_scan_inputs = 1, body = {inner}> (x, s)  t = Identity (e)  u = Identity (s) }}"""
     nodes = f"y, all = Scan <num_scan_inputs = 1, scan_output_axes = [1], body = {outer}> (x, x)"
     check(model_of((3, 4), nodes), {"x": noise(3, 4)})
+
+
+def test_a_mask_that_gives_attention_its_heads():
+    nodes = "s = MatMul (x, k)  t = Add (s, mask)  p = Softmax (t)  y = MatMul (p, v)"
+    model = model_of((1, 4, 8), nodes, k=(1, 8, 4), v=(1, 4, 8), mask=(3, 2, 4, 4))
+    check(model, {"x": noise(1, 4, 8)}, atol=1e-4)

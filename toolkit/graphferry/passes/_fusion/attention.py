@@ -46,6 +46,10 @@ class _Step(NamedTuple):
     result: Value
     operands: dict[str, Any]
 
+    def masks(self) -> dict[str, Value]:
+        """The operands that are broadcast against the scores."""
+        return {name: x for name, x in self.operands.items() if name in ("term", "shown", "hidden", "fill")}
+
 
 def _fusions(in_decoder: bool) -> Rewrites:
     rewrites = Rewrites()
@@ -106,6 +110,8 @@ def _attention(
     for x in stages + tail:
         if x.node and x.node.op == "Reshape" and x.node.inputs[0].shape[-2:] != x.shape[-2:]:  # type: ignore[union-attr]
             raise Unsupported("its scores may be regrouped across queries or keys")
+    if any(_may_enlarge(mask, step.operands["x"]) for step in steps for mask in step.masks().values()):
+        raise Unsupported("its mask may be larger than its scores")
     type = max((x.type for x in (q, v, *stages, *tail)), key=lambda type: type.bits)
     heads = _count_heads(q, stages, in_decoder)
     queries = deepest_view(_by_head(op, q, q, heads))
@@ -163,13 +169,10 @@ def _mask(
 ) -> tuple[Value | None, float, float]:
     """What the steps add to the scores, the factor of the scores, and their cap or 0."""
     bias, scale, softcap = None, 1.0, 0.0
-    for result, operands in steps:
+    for step in steps:
+        result, operands = step
         kind = result.node.op if result.node else ""
-        masks = {
-            name: _aligned(op, operands[name], operands["x"], heads)
-            for name in ("term", "shown", "hidden", "fill")
-            if name in operands
-        }
+        masks = {name: _aligned(op, x, operands["x"], heads) for name, x in step.masks().items()}
         if factor := operands.get("factor"):
             scale, softcap = scale * factor, softcap * factor
             bias = bias and op.Mul(bias, factor)
@@ -192,11 +195,15 @@ def _mask(
     return bias, scale, softcap
 
 
+def _may_enlarge(mask: Value, scores: Value) -> bool:
+    """Whether a mask has more axes than the scores, or may spread one of their axes of size 1."""
+    pairs = zip(reversed(scores.shape), reversed(mask.shape), strict=False)
+    return mask.rank > scores.rank or any(a == 1 and b != 1 for a, b in pairs)
+
+
 def _aligned(op: Builder, mask: Value, scores: Value, heads: int) -> Value:
     """A mask that applied to `scores`, as it applies to scores of rank 4."""
     shape = (1,) * (scores.rank - mask.rank) + mask.shape
-    if len(shape) != scores.rank or any(a == 1 and b != 1 for a, b in zip(scores.shape, shape, strict=True)):
-        raise Unsupported("its mask may be larger than its scores")
     if mask.rank <= 2 or (scores.rank == 4 and scores.shape[1] == heads):
         return mask
     if scores.rank == 3 and (shape[0] in (1, scores.shape[0]) or heads == 1):
