@@ -37,13 +37,14 @@ _ONE: _Monomial = frozenset()
 class Expr:
     """A dim that is not a plain integer. It supports `+`, `-`, `*`, `//` and `%`."""
 
-    __slots__ = ("_bounds", "_hash", "_terms", "_weight")
+    __slots__ = ("_bounds", "_hash", "_results", "_terms", "_weight")
 
     def __init__(self, terms: _Terms, weight: int = 1) -> None:
         self._terms = terms
         self._weight = weight
         self._hash: int | None = None
         self._bounds: tuple[float, float] | None = None
+        self._results: dict[tuple[object, Dim], Dim] | None = None
 
     @staticmethod
     def symbol(name: str, low: int = 0, high: float = math.inf, *, distinct: bool = False) -> Expr:
@@ -99,6 +100,14 @@ class Expr:
                 else:
                     yield from (leaf for d in atom[1:] if isinstance(d, Expr) for leaf in d._leaves())
 
+    def _result(self, operator: Callable[[Expr, Dim], Dim], other: Dim) -> Dim:
+        """Apply an operator, once for each operand. The layers of a network repeat their arithmetic."""
+        if self._results is None:
+            self._results = {}
+        if (result := self._results.get(key := (operator, other))) is None:
+            result = self._results[key] = operator(self, other)
+        return result
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Expr) and self._terms == other._terms)
 
@@ -111,19 +120,10 @@ class Expr:
         return Expr, (self._terms, self._weight)  # A string's hash differs between processes.
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self._terms)
-        for monomial, coefficient in _terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return _from_terms(terms)
+        return self._result(_add, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        terms: _Terms = {}
-        for (a, x), (b, y) in itertools.product(self._terms.items(), _terms_of(other).items()):
-            monomial = _combine(a, b, 1)
-            terms[monomial] = terms.get(monomial, 0) + x * y
-        return _from_terms(terms)
+        return self if other == 1 else self._result(_multiply, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -138,7 +138,7 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floordiv(self, other)
+        return self._result(_floordiv, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floordiv(other, self)
@@ -212,6 +212,21 @@ def is_capped(dim: Dim, original: Dim) -> bool:
         return False
     pairs = (atom.left, atom.right), (atom.right, atom.left)
     return any(a == original and isinstance(b, int) and b > 1 for a, b in pairs)
+
+
+def _add(a: Expr, b: Dim) -> Dim:
+    terms = dict(a._terms)
+    for monomial, coefficient in _terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + coefficient
+    return _from_terms(terms)
+
+
+def _multiply(a: Expr, b: Dim) -> Dim:
+    terms: _Terms = {}
+    for (m, x), (n, y) in itertools.product(a._terms.items(), _terms_of(b).items()):
+        monomial = _combine(m, n, 1)
+        terms[monomial] = terms.get(monomial, 0) + x * y
+    return _from_terms(terms)
 
 
 def _floordiv(a: Dim, b: Dim) -> Dim:
