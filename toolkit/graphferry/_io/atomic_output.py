@@ -19,6 +19,7 @@ from graphferry.errors import OutputError
 
 ENDING_SIGNALS = (signal.SIGTERM,) if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP)
 _LOCK_SECONDS = 10
+_BUFFER = 1 << 16
 
 
 class Staging:
@@ -51,7 +52,7 @@ class Staging:
             if not folder.exists():
                 self._folders.append(folder)
                 folder.mkdir(exist_ok=True)
-        self._handles.append(self._temporaries[path].open("x+b"))
+        self._handles.append(self._temporaries[path].open("x+b", _BUFFER))
         with contextlib.suppress(OSError):  # There is no earlier file, or the file system has no modes.
             self._temporaries[path].chmod(stat.S_IMODE(path.stat().st_mode) & 0o777)
         return self._handles[-1]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import io
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -41,9 +43,11 @@ class OutputFile:
         for piece in data.pieces:
             if isinstance(piece, FileRange):
                 for part in piece.split(_KERNEL_BYTES):
+                    self._reserve(part.size)
                     self._copy(part)
                     self._advance(part.size)
             else:
+                self._reserve(len(piece))
                 self._advance(self.write(piece))
 
     def read_back(self, offset: int, size: int) -> bytes:
@@ -56,6 +60,13 @@ class OutputFile:
     def close(self) -> None:
         """Release the handle early, as a backend that writes many files should."""
         self._file.close()
+
+    def _reserve(self, size: int) -> None:
+        """Allocate the blocks of a large write in one step, where the file system can. That is quicker."""
+        if size >= _COPY_BYTES and hasattr(os, "posix_fallocate"):
+            # Opened to append, or else glibc would imitate a missing call by writing to every block.
+            with contextlib.suppress(OSError), io.FileIO(self._file.name, "a") as handle:
+                os.posix_fallocate(handle.fileno(), self._size, size)
 
     def _copy(self, source: FileRange) -> None:
         """The kernel is quick, and can share blocks, only if a byte keeps its place within a page."""
