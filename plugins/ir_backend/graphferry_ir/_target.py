@@ -20,6 +20,10 @@ _MOVERS = frozenset(
 class IrTarget(Target):
     """An op that is too new takes its older form. If it has none the lowering declines, for the next rule."""
 
+    def becomes(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> Value:
+        is_checked = self.options.get("openvino") or _type(inputs[0]) is ElementType.STRING
+        return (self.call if is_checked else super().becomes)(op_type, *inputs, **attributes)
+
     def many(
         self,
         op_type: str,

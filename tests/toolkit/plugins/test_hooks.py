@@ -79,6 +79,46 @@ def test_a_lowering_overrides_the_bundled_one_unless_it_declines(tmp_path, decli
     check(MODEL, {"x": X}, toolkit=toolkit)
 
 
+def lowering(op, function):
+    lowers = Lowerings()
+    lowers(op)(function)
+    return Toolkit([plugin(lowerings=[lowers])])
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (lambda ir, a, b: ir.becomes("Subtract", a, b), X - W),
+        (lambda ir, a, b: ir.becomes("Subtract", b, a), W - X),
+        (lambda ir, a, b: ir.becomes("Subtract", a, ir.op.Neg(a)), 2 * X),
+        (lambda ir, a, b: ir.becomes("Subtract", a, b) and NotImplemented, X + W),
+    ],
+)
+def test_a_node_becomes_one_op(rule, expected):
+    check(MODEL, {"x": X}, expected=[np.maximum(expected, 0)], toolkit=lowering("Add", rule))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda ir, x: ir.Abs(ir.becomes("Tanh", x)),
+        lambda ir, x: [ir.becomes("Tanh", x), ir.becomes("Abs", x)][0],
+        lambda ir, x: ir.becomes("Tanh", x) and x,
+    ],
+)
+def test_nothing_is_built_on_what_a_node_becomes(rule, tmp_path):
+    with pytest.raises(PluginError, match="becomes"):
+        lowering("Relu", rule).convert(MODEL, tmp_path / "m.xml")
+
+
+def test_a_target_that_adapts_ops_also_sees_what_a_node_becomes(tmp_path):
+    model = parse("g (uint16[4] x) => (y) { y = Sign(x) }")
+    lowering("Sign", lambda ge, x: ge.becomes("Abs", x)).convert(model, tmp_path / "a.air")
+    lowering("Sign", lambda ge, x: ge.call("Abs", x)).convert(model, tmp_path / "b.air")
+    assert (tmp_path / "a.air").read_bytes() == (tmp_path / "b.air").read_bytes()
+    assert "Cast" in [node.op for node in Toolkit().load(tmp_path / "a.air").graph]
+
+
 def test_a_custom_op_can_be_lowered_to_an_op_that_only_the_target_has(tmp_path):
     lowers = Lowerings()
     lowers("acme.Op")(lambda ge, x: ge.Swoosh(x, prototype="Swoosh | x:T | y:T | beta:float=1 | f16 f32"))

@@ -58,6 +58,7 @@ class Builder:
         self._created: list[Node] = []
         self._warnings: list[str] = []
         self._counts: list[str] = []
+        self._in_place: tuple[str, dict[str, Any]] | None = None  # The op that a lowering makes of the node.
         self._captured: dict[Value, Value] | None = None
         self._depth = 0
         self._trial = False
@@ -213,6 +214,7 @@ class Builder:
         """Remove all that was built, and forget what was said of it."""
         self._warnings.clear()
         self._counts.clear()
+        self._in_place = None
         while self._created:
             self.graph.remove(self._created.pop())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,10 @@ class Target:
         """A value for each option of the backend and of its passes."""
         self._backend = backend
 
+    def __init_subclass__(cls) -> None:
+        if "many" in vars(cls) and "becomes" not in vars(cls):  # It adapts ops, so all must pass through it.
+            cls.becomes = cls.call  # type: ignore[method-assign]
+
     @property
     def node(self) -> Node:
         """The node that is being lowered."""
@@ -45,6 +50,20 @@ class Target:
     ) -> Value:
         """Add an op with one output, whose fact or type is `out`."""
         return self.many(op_type, [out], *inputs, **attributes)[0]
+
+    def becomes(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> Value:
+        """Add the op whose result the lowering returns, as `call` does.
+
+        If it is the only op and has the node's own operands, the node is changed in place, which is quicker.
+        """
+        op = self.op
+        node = op.node
+        result = node.outputs[0]
+        is_known = result.fact.type and result.fact.shape is not None and len(node.outputs) == 1
+        if op._created or op._in_place or not is_known or not _are_same(inputs, node.inputs):
+            return self.call(op_type, *inputs, **attributes)
+        op._in_place = op_type, attributes
+        return result
 
     def many(
         self,
@@ -82,3 +101,7 @@ class Target:
     def scalar(self, value: float, *, like: Value) -> Value:
         """A constant with the type of another value."""
         return self.op.constant(value, like.type)
+
+
+def _are_same(given: Sequence[Operand], operands: Sequence[Value | None]) -> bool:
+    return len(given) == len(operands) and all(map(operator.is_, given, operands))

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from graphferry.errors import InvalidModelError, Refusal, Unknown, Unsupported, UnsupportedModelError
-from graphferry.graph import Fact, Graph, Node, Value
+from graphferry.errors import (
+    InvalidModelError,
+    PluginError,
+    Refusal,
+    Unknown,
+    Unsupported,
+    UnsupportedModelError,
+)
+from graphferry.graph import Fact, Graph, Node, Value, copy_runtime_info
 from graphferry.opset import Builder, Target
 from graphferry.opset._apply import infer_node
 from graphferry.opset._facts.inference import blame
@@ -78,7 +85,6 @@ class _Lowering:
         errors: list[Unsupported] = []
         try:
             if (created := self._try_rules(node, source, depth, errors)) is not None:
-                node.outputs = ()  # Ends its cycle of references, so that its memory is free at once.
                 return created
         except Unsupported as reason:
             errors.append(reason)
@@ -106,14 +112,22 @@ class _Lowering:
         return None
 
     def _commit(self, op: Builder, node: Node, results: Sequence[Value | None], source: Node) -> list[Node]:
-        for old, new in zip(node.outputs, results, strict=False):
-            if new is not None:
-                self._merge_facts(old, new)
         for message in op._warnings:
             self._context.warn(f"{source}: {message}")
         for name in op._counts:
             self._context.count(name)
-        return op.commit(results)
+        if op._in_place:
+            if op._created or results[0] is not node.outputs[0]:
+                raise PluginError(f"a lowering of {node} must return what `becomes` gave, and build no more")
+            node.domain, (node.op_type, node.attributes) = self.backend, op._in_place
+            copy_runtime_info(node, node)  # For the constants that it reads.
+            return []
+        for old in node.outputs[: len(results)]:
+            if (new := results[old.index]) is not None:
+                self._merge_facts(old, new)
+        created = op.commit(results)
+        node.outputs = ()  # Ends its cycle of references, so that its memory is free at once.
+        return created
 
     def _merge_facts(self, old: Value, new: Value) -> None:
         """Give a result what was known of the output that it replaces, and the other way round."""

@@ -16,14 +16,14 @@ _PLAIN = {
 
 @lowers(*_PLAIN)
 def plain(ir: Target, x: Value) -> Value:
-    return ir.call(_PLAIN[ir.node.op_type], x)
+    return ir.becomes(_PLAIN[ir.node.op_type], x)
 
 
 @lowers("Gelu")
 def gelu(ir: Target, x: Value, *, approximate: str) -> Value:
     if approximate not in ("none", "tanh"):
         raise Unsupported(f"{approximate=} is not supported")
-    return ir.Gelu(x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
+    return ir.becomes("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
 
 
 @lowers("Elu")

@@ -23,7 +23,7 @@ _BINARY = {
 
 @lowers(*_UNARY)
 def unary(ir: Target, x: Value) -> Value:
-    return ir.call(_UNARY[ir.node.op_type], x)
+    return ir.becomes(_UNARY[ir.node.op_type], x)
 
 
 @lowers(*_BINARY)
@@ -46,6 +46,8 @@ def arithmetic(ir: Target, *operands: Value) -> Value:
 
 
 def _chain(ir: Target, op_type: str, *operands: Value) -> Value:
+    if len(operands) == 2:
+        return ir.becomes(op_type, *operands, auto_broadcast="numpy")
     return functools.reduce(lambda a, b: ir.call(op_type, a, b, auto_broadcast="numpy"), operands)
 
 
@@ -77,7 +79,7 @@ def where(ir: Target, condition: Value, a: Value, b: Value) -> Value:
     if a.fact.type is ElementType.STRING:
         raise Unsupported("IR does not compute with strings")
     warn_of_wide_constants(ir, a, b, sentinels=True)
-    return ir.Select(condition, a, b, auto_broadcast="numpy")
+    return ir.becomes("Select", condition, a, b, auto_broadcast="numpy")
 
 
 @lowers("Round")

@@ -8,7 +8,7 @@ lowers = Lowerings()
 
 @lowers("MatMul")
 def matmul(ir: Target, a: Value, b: Value) -> Value:
-    return ir.MatMul(a, b, transpose_a=False, transpose_b=False)
+    return ir.becomes("MatMul", a, b, transpose_a=False, transpose_b=False)
 
 
 @lowers("Gemm")

@@ -33,7 +33,7 @@ def reshape(ir: Target, x: Value, shape: Value, *, allowzero: int) -> Value:
     if wanted and is_constant and not (allowzero and 0 in wanted):
         target = [dim if isinstance(dim, int) else 0 for dim in wanted]
         return ir.Reshape(x, ir.op.dims(target), special_zero=True, out=ir.node.outputs[0].fact)
-    return ir.Reshape(x, shape, special_zero=not allowzero)
+    return ir.becomes("Reshape", x, shape, special_zero=not allowzero)
 
 
 @lowers("Squeeze")
@@ -51,7 +51,7 @@ def squeeze(ir: Target, x: Value, axes: Value | None = None) -> Value:
 def unsqueeze(ir: Target, x: Value, axes: Value) -> Value:
     if not known_ints(axes):
         return x
-    return ir.Unsqueeze(x, axes if axes.rank == 1 else ir.op.Reshape(axes, [-1]))
+    return ir.becomes("Unsqueeze", x, axes if axes.rank == 1 else ir.op.Reshape(axes, [-1]))
 
 
 @lowers("Transpose")
@@ -61,7 +61,7 @@ def transpose(ir: Target, x: Value, *, perm: tuple[int, ...] | None) -> Value:
 
 @lowers("Concat")
 def concat(ir: Target, *parts: Value, axis: int) -> Value:
-    return ir.Concat(*parts, axis=axis)
+    return ir.becomes("Concat", *parts, axis=axis)
 
 
 @lowers("Split")
@@ -91,7 +91,7 @@ def gather(ir: Target, x: Value, indices: Value, *, axis: int) -> Value:
 
 @lowers("Expand")
 def expand(ir: Target, x: Value, shape: Value) -> Value:
-    return ir.Broadcast(x, shape, mode="bidirectional")
+    return ir.becomes("Broadcast", x, shape, mode="bidirectional")
 
 
 @lowers("Tile")

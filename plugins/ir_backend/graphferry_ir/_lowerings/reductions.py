@@ -31,7 +31,7 @@ def reduce(
 
 @lowers("Softmax")
 def softmax(ir: Target, x: Value, *, axis: int) -> Value:
-    return ir.SoftMax(x, axis=axis)
+    return ir.becomes("SoftMax", x, axis=axis)
 
 
 @lowers("LogSoftmax")
