@@ -68,9 +68,9 @@ def graphferry_runners() -> list[Runner]:
 
 
 def _target(op: Builder, dialect: str, options: Mapping[str, Any]) -> Target:
-    from graphferry_ir._target import IrTarget
+    import graphferry_ir._target  # This runs for each node, and `from` would take three times as long.
 
-    return IrTarget(op, dialect, options)
+    return graphferry_ir._target.IrTarget(op, dialect, options)
 
 
 def _check_shapes(model: Model, context: PassContext) -> bool:

@@ -171,7 +171,8 @@ class Conversion:
         def advance(count: int) -> None:
             nonlocal done
             done += count
-            self._progress("writing", min(done, total), total)
+            if self._callback or not done:
+                self._progress("writing", min(done, total), total)
 
         with Staging(model.source_files) as staging:
             advance(0)

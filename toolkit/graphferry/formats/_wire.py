@@ -119,8 +119,11 @@ class RecordReader:
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    if at < len(data) and data[at] < 0x80:
-        return data[at], at + 1
+    if at + 1 < len(data):  # Nearly all have one or two bytes.
+        if (low := data[at]) < 0x80:
+            return low, at + 1
+        if (high := data[at + 1]) < 0x80:
+            return low - 0x80 | high << 7, at + 2
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value += (byte & 0x7F) << 7 * count

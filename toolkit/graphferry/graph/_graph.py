@@ -106,16 +106,19 @@ class Value:
         return bool(self._uses)
 
     def _add_use(self, node: Node) -> None:
-        if isinstance(uses := self._uses, dict):
+        if not (uses := self._uses):
+            self._uses = (node,)
+        elif isinstance(uses, dict):
             uses[node] = None
         elif node not in uses:
-            uses += (node,)
-            self._uses = uses if len(uses) <= _FEW else dict.fromkeys(uses)
+            self._uses = (*uses, node) if len(uses) < _FEW else dict.fromkeys((*uses, node))
 
     def _drop_use(self, node: Node) -> None:
         if node in (uses := self._uses):
             if isinstance(uses, dict):
                 del uses[node]
+            elif uses[0] is node:
+                self._uses = uses[1:]
             else:
                 k = uses.index(node)
                 self._uses = uses[:k] + uses[k + 1 :]
@@ -237,7 +240,10 @@ def replace_input(node: Node, old: Value, new: Value) -> None:
     if type(node) is _Rewired:
         node._moves.append((old, new))
     elif len(node.inputs) < _WIDE:
-        node.inputs = tuple([new if value is old else value for value in node.inputs])
+        inputs = list(node.inputs)
+        while old in inputs:
+            inputs[inputs.index(old)] = new
+        node.inputs = tuple(inputs)
     else:
         node.__class__, node._moves = _Rewired, [(old, new)]
     old._drop_use(node)
@@ -359,7 +365,7 @@ class Graph:
         while node is not end:
             if node.graph is self:
                 yield node
-                for attribute in node.attributes.values():
+                for attribute in node.attributes.values() if node.attributes else ():
                     if type(attribute) is Graph:
                         for subgraph in node.subgraphs:
                             yield from subgraph.walk()
@@ -398,7 +404,8 @@ def _copy_metadata(new: Value, old: Value) -> Value:
 
 def constant_node(tensor: Tensor, name: str = "") -> Node:
     """A Constant, not yet in a graph."""
-    node = Node("Constant", (), {"value": tensor}, name=name)
+    node = Node("Constant")
+    node.name, node.attributes["value"] = name, tensor
     node.outputs[0].fact = Fact(tensor.type, tensor.shape, tensor)
     return node
 

@@ -96,7 +96,8 @@ def copy_runtime_info(sources: _Holder | Iterable[_Holder], targets: _Holder | I
     receivers: list[Any] = [targets] if type(targets) in (Node, Value) else list(targets)  # type: ignore[arg-type]
     updates = []  # All are worked out first, as a target may be a source too.
     for target in receivers:
-        updates.append((target, _collect(origins, target)))
+        if origins != [target]:
+            updates.append((target, _collect(origins, target)))
         for value in target.inputs if type(target) is Node else ():
             if value and (feeder := value.node) and not feeder.rt_info and feeder.is_constant:
                 updates.append((feeder, _collect(origins, feeder)))

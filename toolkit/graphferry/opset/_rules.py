@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from graphferry._support.plugin_errors import describe
 from graphferry.errors import GraphferryError, InvalidModelError, PluginError, Unsupported
@@ -17,12 +18,18 @@ from graphferry.opset._signatures import signature
 Kind: TypeAlias = Literal["facts", "evaluation", "pieces", "cost", "layout", "decomposition", "lowering"]
 
 
-class _Parameters(NamedTuple):
-    least: int
-    most: float
-    keywords: frozenset[str]
-    required: tuple[str, ...]  # The keywords that have no default.
-    takes_any: bool
+class _Parameters:
+    """What a function takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        found = inspect.signature(function).parameters.values()
+        kinds = [p.kind for p in found]
+        positional = [p for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self.least = sum(p.default is p.empty for p in positional)
+        self.most = sys.maxsize if inspect.Parameter.VAR_POSITIONAL in kinds else len(positional)
+        self.keywords = {p.name for p in found if p.kind is p.KEYWORD_ONLY}
+        self.required = [p.name for p in found if p.name in self.keywords and p.default is p.empty]
+        self.takes_any = inspect.Parameter.VAR_KEYWORD in kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +46,7 @@ class Rule:
 
     @functools.cached_property
     def _parameters(self) -> _Parameters:
-        found = inspect.signature(self.function).parameters.values()
-        positional = [p for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        keywords = [p for p in found if p.kind is p.KEYWORD_ONLY]
-        return _Parameters(
-            least=sum(p.default is p.empty for p in positional),
-            most=float("inf") if any(p.kind is p.VAR_POSITIONAL for p in found) else len(positional),
-            keywords=frozenset(p.name for p in keywords),
-            required=tuple(p.name for p in keywords if p.default is p.empty),
-            takes_any=any(p.kind is p.VAR_KEYWORD for p in found),
-        )
+        return _Parameters(self.function)
 
     def keywords(self, node: Node) -> dict[str, Any]:
         """The keyword arguments for a node. Declines one with an attribute that the function lacks."""
@@ -76,14 +74,13 @@ class Rule:
 
     def call(self, node: Node, arguments: Sequence[Any]) -> Any:
         """Call the function with a node's attributes. Only a GraphferryError comes out."""
-        least, most, keywords, _, _ = self._parameters
-        count = len(arguments)
-        while count > least and arguments[count - 1] is None:
+        parameters, count = self._parameters, len(arguments)
+        while count > parameters.least and arguments[count - 1] is None:
             count -= 1
-        if not least <= count <= most:
+        if not parameters.least <= count <= parameters.most:
             raise Unsupported(f"the form with {len(node.inputs)} inputs is not supported")
         try:
-            if not (keywords or node.attributes):
+            if not (parameters.keywords or node.attributes):
                 return self.function(*arguments[:count])
             return self.function(*arguments[:count], **self.keywords(node))
         except (GraphferryError, MemoryError):

@@ -61,8 +61,8 @@ class Signature:
         if len(node.outputs) > len(self.outputs) and not self.outputs[-1].variadic:
             raise InvalidModelError(f"it has {len(node.outputs)} outputs, the op has {len(self.outputs)}")
         bound: dict[ElementType | str | None, ElementType] = {}
-        ports = self.inputs if count <= len(self.inputs) else map(self.input, range(count))
-        for port, value in zip(ports, node.inputs[:count], strict=False):
+        for k, value in enumerate(node.inputs[:count]):
+            port = self.inputs[k] if k < len(self.inputs) else self.input(k)
             if value is None and (port or not node.captures):  # Captures must follow the op's own inputs.
                 if port and not port.optional:
                     raise InvalidModelError(f"it needs the input {port.name}")

@@ -15,7 +15,7 @@ from graphferry_ir._vocabulary import PRECISIONS, VERSIONS
 
 END = b"</layer>\n"
 _BLANK = "%s"
-_MARKUP = re.compile('[&<>"]')
+_PLAIN = bytes(c for c in range(0x20, 0x100) if c not in b'&<>"')  # What needs no escaping, in UTF-8.
 
 
 def layer_text(
@@ -35,7 +35,7 @@ def layer_text(
     value, and `layout` is that of the one output.
     """
     version = data.pop("version", None) or VERSIONS.get(type, "opset1")
-    values = [name, type, version, *data.values()]
+    values = [str(id), name, type, version, *data.values()]
     if fused_names:
         values.append(fused_names)
     ports = []
@@ -47,10 +47,11 @@ def layer_text(
             values.append(names)
         for dim in shape:
             values.append(str(dim) if isinstance(dim, int) else "-1")
-    if not (text := "".join(values)).isprintable() or _MARKUP.search(text):
+    if "".join(values).encode().translate(None, _PLAIN):
         values = list(map(_escaped, values))
-    form = _form(tuple(data), inputs, tuple(ports), not fused_names, marks, layout)
-    return (form % (id, *values)).encode()
+    parts = _form(tuple(data), inputs, tuple(ports), not fused_names, marks, layout).copy()
+    parts[1::2] = values
+    return "".join(parts).encode()
 
 
 def result_text(id: int, name: str, output_names: str) -> bytes:
@@ -73,8 +74,8 @@ def _form(
     lacks_sources: bool,
     marks: Sequence[str],
     layout: str,
-) -> str:
-    """Spell a layer with blanks for its values. Each port is its rank, and whether it is nameless."""
+) -> list[str]:
+    """Spell a layer, with every second part a blank. Each port is its rank, and whether it is nameless."""
     root = etree.Element("layer", dict.fromkeys(["id", "name", "type", "version"], _BLANK))
     root.text, root.tail = "", "\n"
     if data:
@@ -99,4 +100,4 @@ def _form(
             etree.SubElement(
                 etree.SubElement(port, "rt_info"), "attribute", name="layout", version="0", layout=layout
             )
-    return etree.tostring(root, encoding="unicode")
+    return re.split(f"({_BLANK})", etree.tostring(root, encoding="unicode"))

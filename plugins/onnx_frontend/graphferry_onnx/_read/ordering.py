@@ -8,12 +8,12 @@ from graphferry_onnx._read.faults import malformed
 from graphferry_onnx._read.limits import check_nesting
 
 
-def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
+def in_order(operations: Sequence[OperationDecoder]) -> Sequence[int]:
     """The positions of the operations: producers first, and otherwise as they came."""
+    if _is_ordered(operations):
+        return range(len(operations))
     producers = {name: k for k, operation in enumerate(operations) for name in operation.outputs if name}
     reads = [_reads(operation) for operation in operations]
-    if all(producers.get(name, -1) < k for k, names in enumerate(reads) for name in names):
-        return list(range(len(operations)))
 
     def cycle_error(ring: list[int]) -> Exception:
         names = ", ".join(repr(operations[k].name or operations[k].outputs[0]) for k in ring[:8])
@@ -22,6 +22,16 @@ def in_order(operations: Sequence[OperationDecoder]) -> list[int]:
     return topological_order(
         range(len(operations)), lambda k: [producers[n] for n in reads[k] if n in producers], cycle_error
     )
+
+
+def _is_ordered(operations: Sequence[OperationDecoder]) -> bool:
+    later: set[str] = set()
+    for operation in reversed(operations):
+        later.update(operation.outputs)
+        later.discard("")
+        if not later.isdisjoint(_reads(operation) if operation.attributes else operation.inputs):
+            return False
+    return True
 
 
 def _reads(operation: OperationDecoder, depth: int = 0) -> Sequence[str]:

@@ -86,12 +86,11 @@ class _Decoder:
             if (entry := self._attributes.get(data)) is None:
                 entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
             attributes[entry[0]] = entry[1]
-        inputs = node.input[:]
-        texts = (node.op_type, node.name, node.domain, node.overload, *inputs, *node.output[:])
-        if bytes in map(type, texts):
-            texts = tuple(map(_text, texts))
-        op_type, name, domain, overload = texts[:4]
-        inputs, outputs = texts[4 : 4 + len(inputs)], texts[4 + len(inputs) :]
+        inputs, outputs = node.input[:], node.output[:]
+        labels = [node.op_type, node.name, node.domain, node.overload]
+        if bytes in map(type, labels + inputs + outputs):
+            labels, inputs, outputs = (list(map(_text, texts)) for texts in (labels, inputs, outputs))
+        op_type, name, domain, overload = labels
         return OperationDecoder(sys.intern(op_type), inputs, outputs, attributes, name, domain, overload)
 
     def function(self, function: Any) -> Function:

@@ -206,12 +206,12 @@ class _Translator:
             if not 1 <= (version := scope.opsets.get(domain, 0)) <= _NEWEST[domain]:
                 found = f"imports opset {version}" if version else "imports no opset"
                 raise malformed(f"{node} cannot be read: the model {found} for {domain or 'ai.onnx'}")
-            if node.op == "Constant":
+            if op_type == "Constant" and not domain:
                 _as_constant(node)
             else:
                 lift(node, version)
-        for output, value in zip(outputs, node.outputs, strict=True):
-            if output:
+        for value in node.outputs:
+            if output := outputs[value.index]:
                 scope.define(output, value)
                 if domain and output in declared:  # Only the type and rank: stored sizes are often stale.
                     info = declared[output]

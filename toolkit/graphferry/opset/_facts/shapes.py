@@ -40,7 +40,7 @@ def broadcast(*shapes: Shape) -> Shape:
     """The shape to which NumPy's rules broadcast these."""
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result or not shape:
+        if not shape or shape == result[-len(shape) :]:
             continue
         rank = max(len(result), len(shape))
         pairs = zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True)
