@@ -5,7 +5,7 @@ import pytest
 from lxml import etree
 
 from graphferry.errors import UnsupportedModelError
-from support import TOOLKIT, core
+from support import TOOLKIT, core, parse
 from support.reproducers import case, reproducers
 
 
@@ -18,6 +18,18 @@ def test_only_the_way_from_a_square_to_its_root_is_precise(tmp_path):
     nodes = "a = MatMul (x, w)  q = Mul (a, a)  s = ReduceSum (q)  r = Sqrt (s)  y = Tanh (r)"
     model = case("float[2,4] x", nodes, x=(2, 4), w=(4, 4))[0]
     assert precise_layers(model, tmp_path / "m.xml") == ["Multiply", "ReduceSum", "Sqrt"]
+
+
+def test_every_way_from_an_input_to_a_comparison_is_precise(tmp_path):
+    pairs = [f"g{k} = Gather <axis = 1> (x, place)  y{k} = Less (g{k}, limit)" for k in range(60)]
+    joined = (
+        "a, b = Split <num_outputs = 2> (x)  c = Abs (a)  j = Concat <axis = 0> (b, c)  y = Less (j, limit)"
+    )
+    outputs = ", ".join(f"y{k}" for k in range(60))
+    text = f"g (float[2,4] x) => (y, {outputs}) {{ {joined} {' '.join(pairs)} }}"
+    model = parse(text, place=np.int64(1), limit=np.float32(5001))
+    expected = ["Abs", "Concat", *["Gather"] * 60, *["Less"] * 61, "VariadicSplit"]
+    assert precise_layers(model, tmp_path / "m.xml") == expected
 
 
 def test_a_mask_leaves_attention_in_float16(tmp_path):

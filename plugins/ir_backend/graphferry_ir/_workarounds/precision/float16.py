@@ -34,6 +34,7 @@ thresholds = Workaround(
 
 _SHAPES = "Broadcast Concat Pad Reshape Slice Squeeze Tile Transpose Unsqueeze VariadicSplit"
 _MOVES = frozenset({*_SHAPES.split(), "Gather", "GatherElements"})
+_UNROUNDED = _MOVES | {"Abs", "Maximum"}
 _REDUCTIONS = frozenset("CumSum ReduceL1 ReduceMean ReduceProd ReduceSum".split())
 _ARITHMETIC = (
     _MOVES
@@ -170,6 +171,16 @@ def extreme_factor(y: Value, a: Value, b: Value) -> Iterator[Node]:
 
 @thresholds.keeps_float32(*_COMPARISONS)
 def compared_input(y: Value, a: Value, b: Value) -> Iterator[Node]:
+    """Search backwards, since an input may have any number of readers."""
     for x in (a, b) if a.type.is_float else ():
-        if (source := _origin(x, _MOVES | {"Abs", "Maximum"})).node is None:
-            yield from _paths(source, _MOVES | {"Abs", "Maximum"}, lambda _, node: node is y.node)
+        chain = [x] if _origin(x, _UNROUNDED).node is None else []
+        moves = [y.node] if chain and y.node else []
+        for value in chain:
+            if value.node and value.node.op_type in _UNROUNDED and value.node not in moves:
+                moves.append(value.node)
+                chain += [
+                    v
+                    for v in value.node.inputs[:_REACH]
+                    if v and v.fact.type is x.type and len(moves) < _REACH
+                ]
+        yield from moves
