@@ -201,3 +201,28 @@ def test_pieces_of_size_one_keep_that_size_however_many_they_are():
         }"""
     )
     check(model, {"x": noise(3), "counts": np.array([2, 1, 3])})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_edits_and_reads_of_any_earlier_list(seed):
+    """Some places are known only at run time, and a list is read again after others were made from it."""
+    random, lengths = np.random.default_rng(seed), [2]
+    nodes, outputs = ["n = Neg(x)  s0 = SequenceConstruct(x, n)"], []
+    for k in range(25):
+        source = max(len(lengths) - random.geometric(0.6), 0)
+        op = random.choice(["Insert", "Insert", "Erase", "At", "Length"]) if lengths[source] else "Insert"
+        place = random.integers(-lengths[source], lengths[source] + (op == "Insert"))
+        nodes.append(f"c{k} = Constant <value = int64 {{{place}}}> ()  d{k} = Add(c{k}, zero)")
+        position = random.choice([f"c{k}", f"d{k}", '""' if op != "At" else f"c{k}"], p=[0.7, 0.05, 0.25])
+        if op in ("At", "Length"):
+            nodes.append(f"y{k} = Sequence{op}(s{source}{f', {position}' * (op == 'At')})")
+            outputs.append(f"y{k}")
+            continue
+        nodes.append(f"f{k} = Constant <value = float {{{k}}}> ()  t{k} = Add(x, f{k})")
+        nodes.append(f"s{len(lengths)} = Sequence{op}(s{source}{f', t{k}' * (op == 'Insert')}, {position})")
+        lengths.append(lengths[source] + (1 if op == "Insert" else -1))
+    for k in np.flatnonzero(lengths)[::-4]:
+        nodes.append(f"z{k} = ConcatFromSequence <axis = 0> (s{k})")
+        outputs.append(f"z{k}")
+    model = parse(f"g (float[n] x, int64 zero) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}")
+    check(model, {"x": noise(3), "zero": np.int64(0)})

@@ -92,7 +92,10 @@ class Value:
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read it, each once."""
-        return [node for node in self._uses if node.outputs or not node._is_sink]
+        nodes, graph = list(self._uses), self.graph
+        if graph is not None and graph._sink in self._uses:
+            nodes.remove(graph._sink)
+        return nodes
 
     @property
     def is_output(self) -> bool:
@@ -180,10 +183,6 @@ class Node:
                 return [value for value in self.attributes.values() if type(value) is Graph]
         return []
 
-    @property
-    def _is_sink(self) -> bool:
-        return self.graph is not None and self is self.graph._sink
-
     def set_inputs(self, inputs: Iterable[Value | None]) -> None:
         """Rewire it. Never assign to `inputs`: the values must learn of the change."""
         self._release_inputs()
@@ -248,6 +247,12 @@ def replace_input(node: Node, old: Value, new: Value) -> None:
         node.__class__, node._moves = _Rewired, [(old, new)]
     old._drop_use(node)
     new._add_use(node)
+
+
+def append_input(node: Node, value: Value) -> None:
+    """Make a node in a graph read one more value."""
+    node.inputs += (value,)
+    value._add_use(node)
 
 
 def _values(node: Node, count: int) -> tuple[Value, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from graphferry.errors import InvalidModelError, Unknown, Unsupported
+from graphferry.errors import InvalidModelError, Unsupported
 from graphferry.graph import ElementType, Fact, Graph, Value
 from graphferry.opset import Builder, OpRules, normal_axis, unknown_shape
 from graphferry.opset._sequences import (
@@ -98,33 +98,11 @@ def sequence_at(op: Builder, sequence: Value, position: Value) -> Value:
 
 @rules.decomposes("SequenceInsert")
 def sequence_insert(op: Builder, sequence: Value, item: Value, position: Value | None = None) -> Value:
-    """The last of a run of insertions makes them all, so that no list in between is built."""
-    if _is_inside_run(op.node.outputs[0]):
-        raise Unknown("the insertion after it could not be resolved")
-    run: list[Sequence[Value | None]] = [(item, position)]
-    while sequence.node and _is_inside_run(sequence) and (earlier := sequence.node.inputs[0]):
-        run.append((*sequence.node.inputs, None)[1:3])
-        sequence = earlier
     items = items_of(sequence)
-    for new, at in reversed(run):
-        assert new is not None
-        count = len(items or ())
-        place = _known_place(at, count, count) if at and count else count
-        if items is not None and place is not None:
-            items.insert(place, new)
-        else:
-            sequence = _stacked_with(op, sequence if items is None else listed(op, items, new.type), new, at)
-            items = None
-    return sequence if items is None else op.SequenceConstruct(*items)
-
-
-def _is_inside_run(sequence: Value) -> bool:
-    """Whether an insertion makes a sequence, and only another one reads it."""
-    nodes = [sequence.node, *sequence.consumers]
-    return len(nodes) == 2 and not sequence.is_output and all(n and n.op == "SequenceInsert" for n in nodes)
-
-
-def _stacked_with(op: Builder, sequence: Value, item: Value, position: Value | None) -> Value:
+    count = len(items or ())
+    place = _known_place(position, count, count) if position and count else count
+    if items is not None and place is not None:
+        return op.SequenceConstruct(*items[:place], item, *items[place:])
     stack = Stack.of(op, sequence)
     longer = Stack.join(op, [stack, Stack(op.Unsqueeze(item, [0]))])
     if position is not None:

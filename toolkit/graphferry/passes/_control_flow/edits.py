@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from graphferry.graph import Graph, Node, Value, copy_runtime_info
+from graphferry.graph._graph import append_input
 from graphferry.opset import Builder, OpSet
 
 
 def capture(node: Node, value: Value) -> list[Value]:
     """Pass one more value to a node's subgraphs. Returns it as each of them sees it."""
-    node.set_inputs([*node.inputs, value])
+    append_input(node, value)
     node.captures += 1
     return [subgraph.add_input("", value.fact) for subgraph in node.subgraphs]
 

@@ -207,8 +207,8 @@ class RankResolver:
         if self._depth >= _MAX_NESTING:
             return None
         merger, last = _Merger(node), node
-        while not merger.is_closed and not last._next._is_sink:
-            last = last._next
+        while not merger.is_closed and last.graph and (following := last.graph.after(last)):
+            last = following
             faults = merger.absorb(last, self._ops) if merger.reads_from(last) else []
             certain = [dead for dead in faults if not isinstance(dead.fault, Objection)]
             if certain or len(faults) == 1:

@@ -4,6 +4,7 @@ The ops on them are simply decomposed. This module carries them across the borde
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 
 from graphferry.errors import Unsupported
 from graphferry.graph import Graph, Node, Value, replace_value
@@ -13,6 +14,7 @@ from graphferry.opset._facts.control import DEAD_BRANCH, taken_branch
 from graphferry.opset._sequences import UNPACKED, Stack, is_unpacked, items_of, spelling
 from graphferry.passes._control_flow.edits import at_start, capture, like
 from graphferry.passes._control_flow.encodings import TensorEncoding, form_in_loop, form_of
+from graphferry.passes._control_flow.lists import OpenLists
 from graphferry.passes._fold import fold_node
 
 SEQUENCE_OPS = frozenset(
@@ -23,6 +25,11 @@ SEQUENCE_OPS = frozenset(
 
 def resolve_sequences(graph: Graph, ops: OpSet) -> bool:
     """Resolve what the facts allow, in one sweep, and say whether that was anything."""
+    with closing(OpenLists(ops)) as lists:
+        return _sweep(graph, ops, lists)
+
+
+def _sweep(graph: Graph, ops: OpSet, lists: OpenLists) -> bool:
     changed = False
     for original in graph:
         pending = [original]
@@ -31,6 +38,9 @@ def resolve_sequences(graph: Graph, ops: OpSet) -> bool:
             if not any(value.is_used for value in node.outputs):
                 continue
             infer_node(node, ops)
+            if lists.absorb(node):
+                changed = True
+                continue
             created = fold_node(node) if node.op != "If" or taken_branch(node) else None
             if created is None and node.op in SEQUENCE_OPS - UNPACKED:
                 created = decompose(node, ops)
