@@ -25,6 +25,7 @@ from graphferry.errors import (
 )
 from graphferry.graph import Graph, Model
 from graphferry.opset import infer_facts
+from graphferry.opset._folding.sharing import sharing_results
 from graphferry.passes._fold import simplify
 from graphferry.passes._shaping import Shaping
 from graphferry.plugin import Backend, CompressedWeight, Pass, PassContext
@@ -79,7 +80,7 @@ class Conversion:
     def _attempt(self, source: object, path: Path, shaping: Shaping) -> Report:
         self._announce(Progress("reading"))
         model = read_model(self._registry, source, self._given, shaping, self._backend, self._passes)
-        with naming(source):
+        with naming(source), sharing_results():
             self.prepare(model)
             return self._write(model, path)
 

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from graphferry.graph._graph import POSTPONED
 from graphferry.graph._runtime_info import Mark
 from graphferry.graph._tensor import PIECE_ELEMENTS, Lazy
 from graphferry.opset._folding.piecewise import PIECEWISE, RESHAPES, Steps, broadcast_box
+from graphferry.opset._folding.sharing import Results, shared_results
 from graphferry.opset._rules import Rule
 
 DEFERRED = "graphferry.Deferred"
@@ -30,6 +32,7 @@ _REDUCING = 8  # An op that reads this many elements for each that it makes is n
 _LEAST_PIECE = 1 << 16
 _STRIDED_BYTES = 16 << 20
 _FLIP_DEPTH = 6
+_MAX_ROUTES = 64
 _RECENT = 3  # Pieces kept, so that a value which feeds both sides of an op is computed once.
 _A = TypeVar("_A")
 _B = TypeVar("_B")
@@ -82,21 +85,48 @@ def _blaming(rule: Rule, node: Node) -> AbstractContextManager[None]:
     return blaming(rule.plugin, f"the pieces of {node}") if rule.plugin else nullcontext()
 
 
+def is_tangled(tensor: Tensor) -> bool:
+    """Whether it joins so many computed values that reading it could take exponential time."""
+    storage = tensor.storage
+    if not isinstance(storage, Derived):
+        return False
+    return storage._routes > max([_MAX_ROUTES, *(s._routes for s in _derived(storage._inputs))])
+
+
+def _derived(tensors: Iterable[Tensor | None]) -> set[Derived]:
+    return {t.storage for t in tensors if t and isinstance(t.storage, Derived)}
+
+
 class Derived(Lazy):
     """Storage that is computed from other tensors, by steps that ask for boxes of them."""
 
-    __slots__ = ("_costly", "_inputs", "_piecewise", "_strided", "_throughout", "_width")
+    __slots__ = (
+        "_costly",
+        "_inputs",
+        "_piecewise",
+        "_readers",
+        "_routes",
+        "_strided",
+        "_throughout",
+        "_width",
+    )
 
     def __init__(
         self, inputs: Sequence[Tensor | None], *, piecewise: bool, strided: bool = False, costly: bool = False
     ) -> None:
         self._inputs, self._piecewise = tuple(inputs), piecewise
         lazy = [t.storage for t in inputs if t and isinstance(t.storage, Lazy)]
+        operands = _derived(inputs)
+        self._readers = 0  # How many others are computed from it.
+        for operand in operands:
+            operand._readers += 1
+        # By how many routes one of its elements may come from one source, which is computed anew for each.
+        self._routes: int = max((s._routes for s in operands), default=1) if piecewise else 1
         self._throughout = piecewise and all(storage.is_piecewise for storage in lazy)
         self._costly = costly or any(storage.is_costly for storage in lazy)
-        self._strided: bool = strided or any(isinstance(s, Derived) and s._strided for s in lazy)
+        self._strided: bool = strided or any(s._strided for s in operands)
         widths = [t.type.dtype.itemsize for t in inputs if t and t.size > PIECE_ELEMENTS]
-        self._width: int = max([2, *widths, *(s._width for s in lazy if isinstance(s, Derived))])
+        self._width: int = max([2, *widths, *(s._width for s in operands)])
 
     @property
     def is_piecewise(self) -> bool:
@@ -139,6 +169,8 @@ class Computed(Derived):
         piecewise = is_piecewise(rule, node) and not reduces
         super().__init__(inputs, piecewise=piecewise, strided=node.op == "Transpose", costly=reduces)
         self._rule, self._node, self._index = rule, node, index
+        if rule.elementwise:
+            self._routes = sum(s._routes for s in _derived(inputs)) or 1
 
     def relabels(self) -> Tensor | None:
         return self._inputs[0] if self._node.op in RESHAPES else None
@@ -230,7 +262,9 @@ class _Reader:
                 request = next(stack[-1][0]) if answer is None else stack[-1][0].send(answer)
             except StopIteration as stop:
                 answer = stop.value
-                recent.append((*stack.pop()[1:], stop.value))
+                _, done, part = stack.pop()
+                recent.append((done, part, stop.value))
+                _share(done, stop.value)
             else:
                 answer = self._begin(*request, stack, earlier, recent)
         assert answer is not None
@@ -251,6 +285,8 @@ class _Reader:
         for known, part, array in recent:
             if known is tensor and part == box:
                 return array
+        if (shared := _results_for(tensor)) and (whole := shared.get(tensor)) is not None:
+            return whole[_boxes.index(box)]
         if isinstance(storage, Derived) and storage._piecewise:
             steps = storage._steps(tensor, box)
         else:
@@ -261,11 +297,23 @@ class _Reader:
     def _through_whole(self, tensor: Tensor, box: Box, earlier: dict[Tensor, Array]) -> Steps:
         array = self._wholes.get(tensor, earlier.get(tensor))
         if array is None and isinstance(tensor.storage, Derived):
+            if shared := _results_for(tensor):
+                shared.trim()
             array = yield from tensor.storage._steps(tensor, _boxes.whole(tensor.shape))
+            _share(tensor, array)
         elif array is None:
             array = tensor.numpy()
         self._wholes[tensor] = array
         return array[_boxes.index(box)]
+
+
+def _results_for(tensor: Tensor) -> Results | None:
+    return shared_results(tensor.storage._readers) if isinstance(tensor.storage, Derived) else None
+
+
+def _share(tensor: Tensor, array: Array) -> None:
+    if array.shape == tensor.shape and (shared := _results_for(tensor)):
+        shared.add(tensor, array)
 
 
 def map_ahead(function: Callable[[_A], _B], items: Iterable[_A], threads: int = _THREADS) -> Iterator[_B]:
@@ -275,7 +323,7 @@ def map_ahead(function: Callable[[_A], _B], items: Iterable[_A], threads: int = 
     with ThreadPoolExecutor(threads, "graphferry") as pool:
         pending: deque[Future[_B]] = deque()
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(copy_context().run, function, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -2,7 +2,8 @@
 
 Small values are computed at once. Large ones are lazy, and so cost nothing until they are written.
 A node stays unevaluated if it is random (such ops have no evaluation), if it widens stored weights, if
-it makes much more than it reads, or if it would have to hold a huge value whole.
+it makes much more than it reads, if it would have to hold a huge value whole, or if reading it would
+compute its sources over and over.
 """
 
 import math
@@ -21,6 +22,7 @@ from graphferry.opset._folding.lazy import (
     conform,
     evaluate,
     is_piecewise,
+    is_tangled,
 )
 from graphferry.opset._rule_sets import OpSet
 from graphferry.opset._rules import Rule
@@ -53,7 +55,7 @@ def fold_values(node: Node, facts: list[Fact], ops: OpSet) -> list[Fact] | None:
     read, written = sum(t.nbytes for t in set(tensors)), sum(t.nbytes for t in lazy)
     if made > SMALL and (written > _GROWTH * read or (not read and made > sum(t.size for t in tensors))):
         return None
-    if max(read, written) > MAX_WHOLE_BYTES and not is_piecewise(rule, node):
+    if (max(read, written) > MAX_WHOLE_BYTES and not is_piecewise(rule, node)) or any(map(is_tangled, lazy)):
         return None
     if reads_little and made <= SMALL:
         return [Fact.of(Tensor.of(tensor.numpy())) for tensor in lazy]
