@@ -7,10 +7,11 @@ second time. Runtimes transpose an operand for free, so the product reads the ta
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
-from graphferry.graph import Model, Tensor, Value, _boxes
+from graphferry.graph import Array, Model, Tensor, Value, _boxes
 from graphferry.graph._tensor import PIECE_ELEMENTS
 from graphferry.opset import Builder
 from graphferry.opset._folding.lazy import Computed, map_ahead
@@ -19,6 +20,7 @@ from graphferry.rewrite import Rewrites
 from graphferry.rewrite._context import PassContext
 
 _TILE = 128
+_CANDIDATES = 4  # Of tables that begin alike, only so many are compared with a weight.
 _WORTHWHILE = 1 << 16  # Elements. Searching among smaller matrices would cost more than it saves.
 
 
@@ -27,20 +29,19 @@ def tie_weights(model: Model, context: PassContext, *, only_tables: bool = False
 
     With `only_tables`, a Transpose is left to folding unless a Gather reads its operand too.
     """
-    tables: dict[tuple[object, ...], dict[Tensor, None]] = {}
+    tables: dict[Tensor, None] = {}
     is_worthwhile = False
     for node in model.graph.walk():
         if node.op == "Gather" and (table := _large_matrix(node.inputs[0])):
-            tables.setdefault((table.type, table.shape[::-1]), {})[table] = None
+            tables[table] = None
         elif node.op == "MatMul" and (_large_matrix(w := node.inputs[-1]) or _untransposed_codes(w)):
             is_worthwhile = True
-    rewrites = Rewrites()
+    rewrites, transposes = Rewrites(), Transposes(tables)
 
     @functools.cache
     def original(weight: Tensor) -> Tensor | None:
-        fitting = list(tables.get((weight.type, weight.shape), ()))
-        found = untransposed(weight, fitting)
-        return found if found in fitting or not only_tables else None
+        found = transposes.find(weight)
+        return found if found in tables or not only_tables else None
 
     @rewrites.replaces(lambda p, x, weight: p.MatMul(x, weight))
     def read_weights_transposed(op: Builder, x: Value, weight: Value) -> Value | None:
@@ -68,20 +69,43 @@ def _large_matrix(value: Value | None) -> Tensor | None:
 
 def _untransposed_codes(weight: Value | None) -> Tensor | None:
     """The packed codes whose transpose a weight dequantizes. Moving those would mean unpacking them."""
-    node = weight.node if weight and len(weight.consumers) == 1 else None
+    node = weight.node if weight and len(weight._uses) == 1 + weight.is_output else None
     codes = node and node.op == "DequantizeLinear" and node.inputs[0] and node.inputs[0].fact.value
-    return untransposed(codes, []) if codes and codes.type.bits < 8 and codes.size >= _WORTHWHILE else None
+    return Transposes(()).find(codes) if codes and codes.type.bits < 8 and codes.size >= _WORTHWHILE else None
 
 
-def untransposed(weight: Tensor, tables: list[Tensor]) -> Tensor | None:
-    """The matrix of which a weight is the transpose: its operand, or one of the tables, bit for bit."""
-    if isinstance(weight.storage, Computed):
-        return weight.storage.transposes(weight)
-    return next((table for table in tables if _is_transpose(weight, table)), None)
+class Transposes:
+    """Finds the matrix of which a weight is the transpose: its operand, or one of some tables."""
+
+    def __init__(self, tables: Iterable[Tensor]) -> None:
+        self._by_form: dict[object, list[Tensor]] = {}
+        self._by_corner: dict[object, dict[bytes, list[Tensor]]] = {}
+        for table in tables:
+            self._by_form.setdefault((table.type, table.shape[::-1]), []).append(table)
+
+    def fits(self, weight: Tensor) -> bool:
+        """Whether any table has the type and the shape of its transpose."""
+        return (weight.type, weight.shape) in self._by_form
+
+    def find(self, weight: Tensor) -> Tensor | None:
+        if isinstance(weight.storage, Computed):
+            return weight.storage.transposes(weight)
+        if not self.fits(weight):
+            return None
+        if (form := (weight.type, weight.shape)) not in self._by_corner:
+            self._by_corner[form] = {}
+            for table in self._by_form[form]:
+                self._by_corner[form].setdefault(_corner(table).T.tobytes(), []).append(table)
+        alike = self._by_corner[form].get(_corner(weight).tobytes(), [])[:_CANDIDATES]
+        return next((table for table in alike if _is_transpose(weight, table)), None)
+
+
+def _corner(matrix: Tensor) -> Array:
+    return matrix.read(tuple(range(min(dim, 8)) for dim in matrix.shape))
 
 
 def _is_transpose(a: Tensor, b: Tensor) -> bool:
-    """Compare a corner, and only then all the bits. Bands of the taller one keep the reads long."""
+    """Compare all the bits. Bands of the taller one keep the reads long."""
     tall, wide = (a, b) if a.shape[0] >= a.shape[1] else (b, a)
 
     def agree(box: _boxes.Box) -> bool:
@@ -90,7 +114,4 @@ def _is_transpose(a: Tensor, b: Tensor) -> bool:
         tiles = (slice(start, start + _TILE) for start in range(0, len(rows), _TILE))
         return all(np.array_equal(rows[tile].T, columns[:, tile]) for tile in tiles)
 
-    corner = tuple(range(min(dim, 8)) for dim in tall.shape)
-    return agree(corner) and all(
-        map_ahead(agree, _boxes.partition(_boxes.whole(tall.shape), 2 * PIECE_ELEMENTS))
-    )
+    return all(map_ahead(agree, _boxes.partition(_boxes.whole(tall.shape), 2 * PIECE_ELEMENTS)))

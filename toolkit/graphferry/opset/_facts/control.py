@@ -15,6 +15,7 @@ _Infer: TypeAlias = Callable[[Node], None]
 BRANCHES = ("then_branch", "else_branch")
 DEAD_BRANCH = "dead_branch"
 _MAX_ROUNDS = 20_000
+_PATIENCE = 16  # Rounds. A change that still passes from value to value is then given to all that are alike.
 
 
 class DeadBranch(Mark):
@@ -141,18 +142,24 @@ def _settle(
     """
     carried = [fact.without_value() for fact in initial]
     varying: set[Dim] = set()
+
+    def widen(before: Fact, after: Fact) -> Fact:
+        joined = _join(before, after)
+        if joined.shape and before.shape:
+            pairs = zip(before.shape, joined.shape, strict=True)
+            joined = joined._replace(shape=tuple(old if old in varying else new for old, new in pairs))
+            varying.update(set(joined.shape or ()) - set(before.shape))
+        return joined
+
+    rounds = 0
     while True:
         results = step(carried)
-        widened = []
-        for before, after in zip(carried, results, strict=False):
-            joined = _join(before, after)
-            if joined.shape and before.shape:
-                pairs = zip(before.shape, joined.shape, strict=True)
-                joined = joined._replace(shape=tuple(old if old in varying else new for old, new in pairs))
-                varying.update(set(joined.shape or ()) - set(before.shape))
-            widened.append(joined)
+        widened = list(map(widen, carried, results))
         if widened == carried:
             return list(map(_join, initial, results)), results[len(carried) :]
+        if (rounds := rounds + 1) >= _PATIENCE:
+            changes = {old: new for old, new in zip(carried, widened, strict=True) if old != new}
+            widened = [widen(fact, changes.get(fact, fact)) for fact in widened]
         carried = widened
 
 

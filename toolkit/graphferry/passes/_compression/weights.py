@@ -12,7 +12,7 @@ from graphferry.opset import OpSet
 from graphferry.opset._apply import decompose
 from graphferry.opset._folding.piecewise import RESHAPES
 from graphferry.opset._folding.policy import SMALL
-from graphferry.passes._tie_weights import untransposed
+from graphferry.passes._tie_weights import Transposes
 
 _FLOATS = (ElementType.FLOAT, ElementType.FLOAT16, ElementType.BFLOAT16)
 _HIDING_PRODUCTS = frozenset({"Einsum", "GroupedMatMul"})
@@ -141,10 +141,10 @@ def _is_factor(rows: Value) -> bool:
 def _tied(weights: list[Weight]) -> Iterator[Weight]:
     """Merge each matrix that is an embedding table transposed into that table."""
     tables = {weight.tensor: weight for weight in weights if weight.is_used_as("table")}
+    transposes = Transposes(tables)
     for weight in weights:
         tensor = weight.tensor
-        alike = [t for t in tables if (t.type, t.shape[::-1]) == (tensor.type, tensor.shape)]
-        original = untransposed(tensor, alike) if alike and tensor not in tables else None
+        original = transposes.find(tensor) if transposes.fits(tensor) and tensor not in tables else None
         if original and (table := tables.get(original)):
             table.values |= dict.fromkeys(weight.values, True)
             table.uses += [use._replace(axis=1 - use.axis) for use in weight.uses]
