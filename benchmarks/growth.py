@@ -19,6 +19,11 @@ FAMILIES = {
     "loop_states": (1000, ".xml"),
     "insertions": (2000, ".xml"),
     "many_outputs": (1000, ".xml"),
+    "edited_list": (600, ".xml"),
+    "shifting_states": (300, ".xml"),
+    "split_product": (500, ".xml"),
+    "many_tables": (100, ".xml"),
+    "many_thresholds": (600, ".xml"),
 }
 
 
