@@ -75,6 +75,15 @@ def test_a_producer_with_an_ordinary_consumer_is_written_too(tmp_path):
     assert "Negative" not in layer_types(tmp_path / "m.xml")
 
 
+def test_a_producer_with_several_outputs_is_evaluated_after_it_is_lowered(tmp_path):
+    def weight(op):
+        first, second = op.many("Split", 2, op.Expand(noise(2, 1), [2, 5000]), num_outputs=2)
+        return op.Add(first, marked(op.Neg(second)))
+
+    expected = (noise(2, 1)[:1] - noise(2, 1)[1:]).repeat(5000, 1)
+    np.testing.assert_array_equal(result_of(build(weight), tmp_path / "m.xml"), expected)
+
+
 def test_a_very_long_chain_of_diamonds_neither_recurses_nor_explodes(tmp_path):
     def weight(op):
         value = op.constant(Tensor.of(noise(2000)))

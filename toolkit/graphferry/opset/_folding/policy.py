@@ -108,8 +108,15 @@ def _later(rule: Rule, node: Node, inputs: list[Tensor | None], facts: list[Fact
         evaluate(rule, node, [tensor and np.empty(0, tensor.type.dtype) for tensor in inputs])
     elif rule.kind == "pieces":
         check_pieces(rule, node, inputs, facts)
+    # The node itself may stay in the graph, and be changed there.
+    copy = Node(
+        node.op_type, node.inputs, node.attributes, outputs=len(facts), domain=node.domain, name=node.name
+    )
+    copy.rt_info = dict(node.rt_info)
+    for value in copy.outputs:
+        value.fact = facts[value.index]
     return [
-        Tensor(fact.type, fact.static_shape or (), Computed(rule, node, inputs, index, fact))
+        Tensor(fact.type, fact.static_shape or (), Computed(rule, copy, inputs, index, fact))
         for index, fact in enumerate(facts)
         if fact.type
     ]
