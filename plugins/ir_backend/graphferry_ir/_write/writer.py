@@ -1,5 +1,6 @@
 """Streams a lowered model into IR v11: an .xml file, and a .bin file beside it."""
 
+from array import array
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,7 +72,7 @@ class _Writer:
         """Layers are numbered in order: the inputs, the nodes, then the outputs."""
         xml, write = self._xml, self._document.write
         layers: dict[Value, int] = {}
-        edges: list[int] = []  # The layer and the port at each end.
+        edges = array("i")  # The layer and the port at each end.
         with xml.element("layers"):
             write(b"\n")
             for number, value in enumerate(graph.inputs):
@@ -81,7 +82,7 @@ class _Writer:
                 for k, operand in enumerate(node.inputs):
                     if operand is None:
                         raise Unsupported(f"{node} omits an operand, which IR cannot express")
-                    edges += layers[operand], _port(operand), number, k
+                    edges.fromlist([layers[operand], _port(operand), number, k])
                 for value in node.outputs:
                     layers[value] = number
                 try:
@@ -93,7 +94,7 @@ class _Writer:
                 else:
                     write(text)
             for number, value in enumerate(graph.outputs, len(graph.inputs) + len(graph)):
-                edges += layers[value], _port(value), number, 0
+                edges.fromlist([layers[value], _port(value), number, 0])
                 name = self._interface[value] if is_main else value.name
                 layer = self._layer_names.claim(xml_text(f"{name}/result"))
                 write(result_text(number, layer, in_list(name) if is_main else ""))

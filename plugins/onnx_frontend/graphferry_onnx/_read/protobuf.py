@@ -86,10 +86,10 @@ class _Decoder:
             if (entry := self._attributes.get(data)) is None:
                 entry = self._attributes[data] = self.attribute(_parse("Attribute", data))
             attributes[entry[0]] = entry[1]
-        inputs, outputs = node.input[:], node.output[:]
-        labels = [node.op_type, node.name, node.domain, node.overload]
+        inputs, outputs = tuple(node.input[:]), tuple(node.output[:])
+        labels: tuple[Any, ...] = node.op_type, node.name, node.domain, node.overload
         if bytes in map(type, labels + inputs + outputs):
-            labels, inputs, outputs = (list(map(_text, texts)) for texts in (labels, inputs, outputs))
+            labels, inputs, outputs = (tuple(map(_text, texts)) for texts in (labels, inputs, outputs))
         op_type, name, domain, overload = labels
         return OperationDecoder(sys.intern(op_type), inputs, outputs, attributes, name, domain, overload)
 
