@@ -1,6 +1,7 @@
 """Convert models of awkward shapes at a usual size and at ten times that, and print how the cost grows.
 
-A growth of about 10 is linear. Times are of the processor, less that of a one-node model.
+A growth of about 10 is linear. Times are of the processor, less that of a one-node model. The three take
+turns, and the least time of each counts.
 """
 
 import os
@@ -10,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 COMMAND = Path(sys.executable).with_name("graphferry")
+ROUNDS = 7
 # For each family: its usual size, and the suffix that it is converted to.
 FAMILIES = {
     "transposed_int4": (4096, ".xml"),
@@ -27,28 +29,34 @@ FAMILIES = {
 }
 
 
-def cost(family: str, size: int, suffix: str) -> tuple[float, float]:
-    """The least seconds of three conversions, and the peak MB. A child makes the model, so we stay small."""
-    with tempfile.TemporaryDirectory() as folder:
-        maker = Path(__file__).with_name("families.py")
-        subprocess.run([sys.executable, maker, family, str(size), Path(folder, "m.onnx")], check=True)
-        costs = []
-        for _ in range(3):
-            command = [COMMAND, "convert", "m.onnx", f"out{suffix}"]
-            with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as child:
-                _, status, usage = os.wait4(child.pid, 0)
-            if status:
-                sys.exit(f"{family} did not convert")
-            costs.append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
-        return min(costs)
+def make(family: str, size: int, folder: str) -> Path:
+    """Have a child write a model, so that this process stays small."""
+    path = Path(folder, f"{family}{size}.onnx")
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("families.py"), family, str(size), path], check=True
+    )
+    return path
+
+
+def cost(model: Path, suffix: str) -> tuple[float, float]:
+    """Convert a model, and return the seconds and the peak MB."""
+    with subprocess.Popen(
+        [COMMAND, "convert", model, model.with_suffix(suffix)], stdout=subprocess.DEVNULL
+    ) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{model.stem} did not convert")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main(*names: str) -> None:
-    start = cost("many_outputs", 1, ".xml")[0]
     print("| family | large size | seconds | growth | peak MB |\n| --- | --: | --: | --: | --: |")
     for name in names or FAMILIES:
         size, suffix = FAMILIES[name]
-        (small, _), (large, peak) = cost(name, size, suffix), cost(name, 10 * size, suffix)
+        with tempfile.TemporaryDirectory() as folder:
+            models = make("many_outputs", 1, folder), make(name, size, folder), make(name, 10 * size, folder)
+            rounds = [[cost(model, suffix) for model in models] for _ in range(ROUNDS)]
+        (start, _), (small, _), (large, peak) = map(min, zip(*rounds, strict=True))
         growth = f"{(large - start) / (small - start):.1f}" if small - start > 0.03 else "-"
         print(f"| {name} | {10 * size:,} | {large:.2f} | {growth} | {peak:.0f} |", flush=True)
 

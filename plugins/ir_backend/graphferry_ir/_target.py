@@ -21,7 +21,7 @@ class IrTarget(Target):
     """An op that is too new takes its older form. If it has none the lowering declines, for the next rule."""
 
     def becomes(self, op_type: str, /, *inputs: Operand, **attributes: Any) -> Value:
-        is_checked = self.options.get("openvino") or _type(inputs[0]) is ElementType.STRING
+        is_checked = self.options.get("openvino") or op_type in _ON_STRINGS or _moves_strings(op_type, inputs)
         return (self.call if is_checked else super().becomes)(op_type, *inputs, **attributes)
 
     def many(
@@ -32,8 +32,7 @@ class IrTarget(Target):
         *inputs: Operand,
         **attributes: Any,
     ) -> tuple[Value, ...]:
-        moves_strings = op_type in _MOVERS and _type(inputs[0]) is ElementType.STRING
-        if moves_strings and mangled_strings.is_on(self.options):
+        if _moves_strings(op_type, inputs) and mangled_strings.is_on(self.options):
             raise Unsupported
         if op_type in _ON_STRINGS and self.options.get("device") == "GPU":
             raise Unsupported("OpenVINO's GPU device has no ops on strings")
@@ -49,6 +48,10 @@ class IrTarget(Target):
             if first_with_type(type) > release:
                 raise Unsupported(f"OpenVINO {release} has no {type} type")
         return results
+
+
+def _moves_strings(op_type: str, inputs: Sequence[Operand]) -> bool:
+    return op_type in _MOVERS and _type(inputs[0]) is ElementType.STRING
 
 
 def _type(x: Operand) -> ElementType | None:

@@ -2,6 +2,8 @@ import operator
 import pickle
 import random
 
+import numpy as np
+
 from graphferry.graph import Expr, bounds, max_dim, min_dim
 from graphferry.graph._dim import total
 
@@ -45,6 +47,11 @@ def test_a_total_stays_exact_however_long():
     terms = [(A + k) // 1000 * B for k in range(100)]
     assert "" in sum(terms).symbols
     assert total(terms).substitute({"a": 950, "b": 2}) == 100
+
+
+def test_a_dim_takes_numpy_numbers():
+    n = Expr.symbol("n")
+    assert (n * np.array(6) + np.int64(3)) // np.array(3) == 2 * n + 1
 
 
 def test_a_dim_pickles():

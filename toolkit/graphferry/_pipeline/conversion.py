@@ -172,8 +172,7 @@ class Conversion:
         def advance(count: int) -> None:
             nonlocal done
             done += count
-            if self._callback or not done:
-                self._progress("writing", min(done, total), total)
+            self._progress("writing", min(done, total), total)
 
         with Staging(model.source_files) as staging:
             advance(0)

@@ -104,6 +104,7 @@ class Expr:
         """Apply an operator, once for each operand. The layers of a network repeat their arithmetic."""
         if self._results is None:
             self._results = {}
+        other = other if isinstance(other, Expr) else int(other)
         if (result := self._results.get(key := (operator, other))) is None:
             result = self._results[key] = operator(self, other)
         return result

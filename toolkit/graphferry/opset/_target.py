@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphferry.errors import Unsupported
-from graphferry.graph import ElementType, Fact, Node, Value
+from graphferry.graph import ElementType, Fact, Graph, Node, Value
 from graphferry.opset._builder import Builder, Emitter, Operand
 
 _OF_TYPE = {type: Fact(type) for type in (None, *ElementType)}
@@ -60,7 +60,10 @@ class Target:
         node = op.node
         result = node.outputs[0]
         is_known = result.fact.type and result.fact.shape is not None and len(node.outputs) == 1
-        if op._created or op._in_place or not is_known or not _are_same(inputs, node.inputs):
+        is_simple = not (
+            op._created or op._in_place or node.captures or Graph in map(type, attributes.values())
+        )
+        if not (is_known and is_simple and _are_same(inputs, node.inputs)):
             return self.call(op_type, *inputs, **attributes)
         op._in_place = op_type, attributes
         return result

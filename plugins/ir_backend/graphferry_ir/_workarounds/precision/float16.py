@@ -171,16 +171,19 @@ def extreme_factor(y: Value, a: Value, b: Value) -> Iterator[Node]:
 
 @thresholds.keeps_float32(*_COMPARISONS)
 def compared_input(y: Value, a: Value, b: Value) -> Iterator[Node]:
-    """Search backwards, since an input may have any number of readers."""
+    assert y.node is not None
     for x in (a, b) if a.type.is_float else ():
-        chain = [x] if _origin(x, _UNROUNDED).node is None else []
-        moves = [y.node] if chain and y.node else []
-        for value in chain:
-            if value.node and value.node.op_type in _UNROUNDED and value.node not in moves:
-                moves.append(value.node)
-                chain += [
-                    v
-                    for v in value.node.inputs[:_REACH]
-                    if v and v.fact.type is x.type and len(moves) < _REACH
-                ]
-        yield from moves
+        if _origin(x, _UNROUNDED).node is None:
+            yield from (y.node, *_moves_before(x))
+
+
+def _moves_before(x: Value) -> list[Node]:
+    """Find the layers that bring a value's elements. Searching forwards would cost an input's readers."""
+    moves: list[Node] = []
+    pending = [x]
+    for value in pending:
+        node = value.node
+        if node and node.op_type in _UNROUNDED and node not in moves and len(moves) < _REACH:
+            moves.append(node)
+            pending += [v for v in node.inputs[:_REACH] if v and v.fact.type is x.type]
+    return moves
