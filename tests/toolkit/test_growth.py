@@ -90,3 +90,19 @@ def test_a_list_that_is_read_between_edits_is_built_once(monkeypatch, tmp_path):
     monkeypatch.setattr(Node, "_claim_inputs", lambda node: (edges.append(len(node.inputs)), claim(node))[1])
     check(model, {"x": noise(3)})
     assert sum(edges) < 4000
+
+
+def test_all_sequences_that_a_loop_appends_to_become_rows_at_once(calls):
+    before, after, finals = (listed(name + "{}", 30, ", ") for name in "abs")
+    steps = listed("t{1} = Cos(t{0})  b{0} = SequenceInsert(a{0}, t{1})", 30)
+    steps += " next = SequenceInsert(first, t0)"
+    body = f"step (int64 i, bool c, first, t0, {before}) => (c, next, t30, {after}, t1) {{ {steps} }}"
+    loop = f'whole, last, {finals}, rows = Loop(m, "", one, x, {listed("none", 30, ", ")}) <body = {body}>'
+    joins = (
+        listed("y{0} = ConcatFromSequence <axis = 0> (s{0})", 30)
+        + " y = ConcatFromSequence <axis = 0> (whole)"
+    )
+    nodes = f"none = SequenceEmpty()  one = SequenceConstruct(x) {loop} {joins}"
+    model = parse(f"g (float[2] x, int64 m) => (y, last, rows, {listed('y{}', 30, ', ')}) {{ {nodes} }}")
+    check(model, {"x": noise(2), "m": np.int64(3)})
+    assert calls.count(("facts", "Cos")) < 20 * 30

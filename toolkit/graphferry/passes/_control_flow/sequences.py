@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from graphferry.errors import Unsupported
-from graphferry.graph import Graph, Node, Value, replace_value
+from graphferry.graph import Dim, Graph, Node, Value, replace_value
 from graphferry.opset import Builder, OpSet
 from graphferry.opset._apply import decompose, infer_node, try_rule
 from graphferry.opset._facts.control import DEAD_BRANCH, taken_branch
@@ -117,34 +117,47 @@ def _leave_if(op: Builder, node: Node, ops: OpSet) -> list[Value]:
 
 
 def _leave_loop(op: Builder, node: Node, ops: OpSet) -> list[Value]:
-    """Turn one carried structure into rows if that can be done, or else all into their parts."""
+    """Turn into rows those carried structures that can be, or else all into their parts."""
     initial = [value for value in node.inputs[2 : len(node.inputs) - node.captures] if value]
-    for k, value in enumerate(initial):
-        if node.outputs[k].fact.kind == "sequence" and (results := _stack_rows(op, node, k, value)):
-            return results
-    return _carry_parts(op, node, initial, ops)
+    steady = {dim for value in node.inputs if value for dim in value.fact.shape or ()}
+    appends = {
+        k: append
+        for k, value in enumerate(initial)
+        if node.outputs[k].fact.kind == "sequence"
+        and is_unpacked(value)
+        and (append := _append(node, k, steady))
+    }
+    return _stack_rows(op, node, initial, appends) if appends else _carry_parts(op, node, initial, ops)
 
 
-def _stack_rows(op: Builder, node: Node, k: int, initial: Value) -> list[Value] | None:
-    """A sequence to which each iteration appends one tensor of the same shape is a stack of rows."""
-    body: Graph = node.attributes["body"]
+def _append(loop: Node, k: int, steady: set[Dim]) -> Node | None:
+    """Find the node by which each iteration appends to a carried sequence one tensor of the same shape."""
+    body: Graph = loop.attributes["body"]
     before, after = body.inputs[2 + k], body.outputs[1 + k]
     append = after.node
     if append is None or append.op != "SequenceInsert" or any(append.inputs[2:]) or after.consumers:
         return None
-    item = append.inputs[1]
-    if list(before._uses) != [append] or body.outputs.count(after) > 1 or not is_unpacked(initial):
+    if list(before._uses) != [append] or body.outputs.count(after) > 1:
         return None
-    steady = {dim for value in node.inputs if value for dim in value.fact.shape or ()}
-    if not item or item.fact.shape is None or not all(isinstance(d, int) or d in steady for d in item.shape):
-        return None
-    body.set_outputs([*body.outputs[: 1 + k], *body.outputs[2 + k :], item])
-    body.remove(append)
-    del body.inputs[2 + k]
-    operands = [*node.inputs[: 2 + k], *node.inputs[3 + k : len(node.inputs) - node.captures]]
-    *results, rows = like(op, node, len(node.outputs), operands)
-    stack = Stack(rows) if items_of(initial) == [] else Stack.join(op, [Stack.of(op, initial), Stack(rows)])
-    return [*results[:k], stack.sequence(op), *results[k:]]
+    shape = item.fact.shape if (item := append.inputs[1]) else None
+    return append if shape is not None and all(isinstance(d, int) or d in steady for d in shape) else None
+
+
+def _stack_rows(op: Builder, node: Node, initial: list[Value], appends: dict[int, Node]) -> list[Value]:
+    """Make a stack of rows of each sequence that is only appended to."""
+    body: Graph = node.attributes["body"]
+    kept = [value for k, value in enumerate(body.outputs, -1) if k not in appends]
+    body.set_outputs([*kept, *filter(None, (append.inputs[1] for append in appends.values()))])
+    for append in appends.values():
+        body.remove(append)
+    body.inputs[:] = [value for k, value in enumerate(body.inputs, -2) if k not in appends]
+    own = node.inputs[: len(node.inputs) - node.captures]
+    made = like(op, node, len(node.outputs), [value for k, value in enumerate(own, -2) if k not in appends])
+    results = list(made[: -len(appends)])
+    for k, rows in zip(appends, map(Stack, made[-len(appends) :]), strict=True):
+        stack = rows if items_of(initial[k]) == [] else Stack.join(op, [Stack.of(op, initial[k]), rows])
+        results.insert(k, stack.sequence(op))
+    return results
 
 
 def _carry_parts(op: Builder, node: Node, initial: list[Value], ops: OpSet) -> list[Value]:
