@@ -190,14 +190,14 @@ def _decoded_varints(payload: FileRange | memoryview, field: int, type: ElementT
 def _typed_bytes(tensor: Any, type: ElementType) -> bytes:
     """The packed bytes of a tensor that is stored as a list of numbers."""
     if type in (ElementType.FLOAT, ElementType.COMPLEX64):
-        return np.array(tensor.float_data[:], "<f4").tobytes()
+        return np.array(tensor.float_data, "<f4").tobytes()
     if type in (ElementType.DOUBLE, ElementType.COMPLEX128):
-        return np.array(tensor.double_data[:], "<f8").tobytes()
+        return np.array(tensor.double_data, "<f8").tobytes()
     if type is ElementType.INT64:
-        return np.array(tensor.int64_data[:], "<i8").tobytes()
+        return np.array(tensor.int64_data, "<i8").tobytes()
     if type in (ElementType.UINT32, ElementType.UINT64):
-        return np.array(tensor.uint64_data[:], "<u8").astype(type.dtype).tobytes()
-    codes = np.array(tensor.int32_data[:], "<i4").astype(f"<u{type.nbytes(1)}")
+        return np.array(tensor.uint64_data, "<u8").astype(type.dtype).tobytes()
+    codes = np.array(tensor.int32_data, "<i4").astype(f"<u{type.nbytes(1)}")
     if type.bits == 6:  # One element to an entry, where narrower types have a packed byte.
         bits = np.unpackbits(codes[:, None], axis=1, count=6, bitorder="little")
         codes = np.packbits(bits, bitorder="little")
