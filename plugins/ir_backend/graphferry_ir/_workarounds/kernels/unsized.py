@@ -19,12 +19,15 @@ _MAX_SEARCHED = 64
 @lowers("If", "Loop", "NonZero", "Unique")
 @unsized_constant.lowering
 def run_with_the_inputs(ir: Target, *operands: Value | None, **attributes: Any) -> Sequence[Value] | None:
-    op, node, last = ir.op, ir.node, operands[-1]
+    op, node = ir.op, ir.node
     is_sized = all(y.fact.static_shape is not None for y in node.outputs)
-    if is_sized or last is None or not _are_constant([x for x in operands if x]):
+    # An empty operand cannot be hidden: whatever is made of it folds again.
+    places = [k for k, x in enumerate(operands) if x and 0 not in (x.fact.static_shape or ())]
+    if is_sized or not places or not _are_constant([x for x in operands if x]):
         return None
-    if hidden := unforeseen(op, last):
-        varying = *operands[:-1], hidden
+    varying = list(operands)
+    if (last := varying[places[-1]]) and (hidden := unforeseen(op, last)):
+        varying[places[-1]] = hidden
         return op.many(node.op, len(node.outputs), *varying, captures=node.captures, **attributes)
     return None
 
