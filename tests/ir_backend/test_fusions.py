@@ -300,3 +300,39 @@ def test_a_mask_that_gives_attention_its_heads():
     nodes = "s = MatMul (x, k)  t = Add (s, mask)  p = Softmax (t)  y = MatMul (p, v)"
     model = model_of((1, 4, 8), nodes, k=(1, 8, 4), v=(1, 4, 8), mask=(3, 2, 4, 4))
     check(model, {"x": noise(1, 4, 8)}, atol=1e-4)
+
+
+@pytest.mark.parametrize("other", ["Concat <axis = 0> (a, x)", "Flatten (a)"])
+@pytest.mark.parametrize(
+    ("shape", "nodes"),
+    [
+        ((4, 8, 16), "a = Neg (x)  y = LSTM <hidden_size = 2> (a, gates, state)"),
+        ((2, 6, 16), "a = Neg (x)  t = Transpose <perm = [0, 2, 1]> (a)  y = Conv (t, line)"),
+        ((2, 16, 6, 6), "a = Conv (x, w)  t = Transpose <perm = [0, 2, 3, 1]> (a)  y = Flatten (t)"),
+        (
+            (2, 6, 6, 16),
+            "a = Neg (x)  s = Transpose <perm = [0, 1, 3, 2]> (a)  t = Transpose <perm = [0, 2, 1, 3]> (s)"
+            "  y = Conv (t, w)",
+        ),
+    ],
+)
+def test_a_transposed_tensor_that_is_also_joined_or_returned(shape, nodes, other):
+    shapes = {"w": (16, 16, 1, 1), "line": (16, 16, 3), "gates": (1, 8, 16), "state": (1, 8, 2)}
+    text = f"g (float{list(shape)} x) => (y, z) {{ {nodes}  z = {other} }}"
+    check(
+        parse(text, **{name: noise(*dims) for name, dims in shapes.items()}), {"x": noise(*shape)}, atol=1e-4
+    )
+
+
+def test_a_constant_loop_whose_last_operand_is_empty():
+    step = (
+        "(int64 i, bool on, s) => (more, next, row) { more = Less (i, one)  next = Neg (s)  row = Neg (i) }"
+    )
+    nodes = f"last, y = Loop <body = step {step}> (n, yes, nothing)"
+    constants = {
+        "n": np.int64(5),
+        "one": np.int64(1),
+        "yes": np.array(True),
+        "nothing": np.zeros(0, np.float32),
+    }
+    check(parse(f"g (float[3] x) => (last, y) {{ {nodes} }}", **constants), {"x": noise(3)})

@@ -8,6 +8,13 @@ CASES = {
     "number-loses-axes": lambda: case(
         "float[4] x", "i = ArgMin <keepdims = 0> (x)  y = Add (i, five)", x=(4,), five=[5]
     ),
+    "transpose-reads-moved-memory": lambda: case(
+        "float[1,6,6,16] x",
+        "n = Neg (x)  t = Transpose <perm = [0, 3, 1, 2]> (n)  c = Conv (t, w)  j = Concat <axis = 0> (n, x)"
+        "  peak = ReduceMax (j)  y = Add (c, peak)",
+        x=(1, 6, 6, 16),
+        w=(16, 16, 1, 1),
+    ),
     "filled-tensor-never-empty": lambda: case(
         "float[n,2] x, float k",
         "s = Shape (x)  z = ConstantOfShape (s)  y = Add (z, k)",
