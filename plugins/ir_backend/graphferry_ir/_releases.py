@@ -85,8 +85,7 @@ def _needs(graph: Graph) -> Iterator[tuple[str, str, Node | str]]:
         if 0 in (value.fact.shape or ()):
             yield "2023.3", "an input or output with a dim of 0", value.node or value.name
     for node in graph.walk():
-        version = node.attributes.get("version") or VERSIONS.get(node.op_type)
-        if version and (release := _FIRST_WITH_OPSET[version]) > OLDEST:
+        if (release := first_with_op(node.op_type, node.attributes.get("version"))) > OLDEST:
             yield release, f"its {node.op_type} layers", node
         for value in node.outputs:
             if value.fact.type in _FIRST_WITH_TYPE:

@@ -239,10 +239,7 @@ def replace_input(node: Node, old: Value, new: Value) -> None:
     if type(node) is _Rewired:
         node._moves.append((old, new))
     elif len(node.inputs) < _WIDE:
-        inputs = list(node.inputs)
-        while old in inputs:
-            inputs[inputs.index(old)] = new
-        node.inputs = tuple(inputs)
+        node.inputs = tuple([new if value is old else value for value in node.inputs])
     else:
         node.__class__, node._moves = _Rewired, [(old, new)]
     old._drop_use(node)
@@ -409,8 +406,7 @@ def _copy_metadata(new: Value, old: Value) -> Value:
 
 def constant_node(tensor: Tensor, name: str = "") -> Node:
     """A Constant, not yet in a graph."""
-    node = Node("Constant")
-    node.name, node.attributes["value"] = name, tensor
+    node = Node("Constant", (), {"value": tensor}, name=name)
     node.outputs[0].fact = Fact(tensor.type, tensor.shape, tensor)
     return node
 

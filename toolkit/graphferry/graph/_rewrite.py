@@ -13,7 +13,7 @@ def replace_value(old: Value, new: Value) -> None:
     """Move every consumer of `old` to `new`, which gains its names and runtime info."""
     if old is new:
         return
-    for consumer in tuple(old._uses):
+    for consumer in list(old._uses):
         if consumer is not new.node:
             replace_input(consumer, old, new)
     if not old._uses and old.node is not None:
@@ -64,8 +64,8 @@ def replace_node(
         copy_runtime_info([*absorbed, node], created)
     if heir and heir not in created:
         copy_runtime_info([heir, node], heir)
-    for old in node.outputs[: len(results)]:
-        if (result := results[old.index]) is not None:
+    for old, result in zip(node.outputs, results, strict=False):
+        if result is not None:
             replace_value(old, result)
     node.graph.remove(node)
 

@@ -62,7 +62,7 @@ class Signature:
             raise InvalidModelError(f"it has {len(node.outputs)} outputs, the op has {len(self.outputs)}")
         bound: dict[ElementType | str | None, ElementType] = {}
         for k, value in enumerate(node.inputs[:count]):
-            port = self.inputs[k] if k < len(self.inputs) else self.input(k)
+            port = self.input(k)
             if value is None and (port or not node.captures):  # Captures must follow the op's own inputs.
                 if port and not port.optional:
                     raise InvalidModelError(f"it needs the input {port.name}")

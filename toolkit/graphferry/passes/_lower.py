@@ -122,8 +122,8 @@ class _Lowering:
             node.domain, (node.op_type, node.attributes) = self.backend, op._in_place
             copy_runtime_info(node, node)  # For the constants that it reads.
             return []
-        for old in node.outputs[: len(results)]:
-            if (new := results[old.index]) is not None:
+        for old, new in zip(node.outputs, results, strict=False):
+            if new is not None:
                 self._merge_facts(old, new)
         created = op.commit(results)
         node.outputs = ()  # Ends its cycle of references, so that its memory is free at once.

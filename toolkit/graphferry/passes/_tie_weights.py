@@ -69,8 +69,10 @@ def _large_matrix(value: Value | None) -> Tensor | None:
 
 def _untransposed_codes(weight: Value | None) -> Tensor | None:
     """The packed codes whose transpose a weight dequantizes. Moving those would mean unpacking them."""
-    node = weight.node if weight and len(weight._uses) == 1 + weight.is_output else None
-    codes = node and node.op == "DequantizeLinear" and node.inputs[0] and node.inputs[0].fact.value
+    node = weight and weight.node
+    if not weight or not node or node.op != "DequantizeLinear" or len(weight.consumers) != 1:
+        return None
+    codes = node.inputs[0] and node.inputs[0].fact.value
     return Transposes(()).find(codes) if codes and codes.type.bits < 8 and codes.size >= _WORTHWHILE else None
 
 

@@ -40,8 +40,7 @@ def infer_outputs(node: Node, ops: OpSet, trial: Trial, depth: int) -> None:
     except InvalidModelError as error:
         raise blame(node, error) from error
     first = node.inputs[0] if node.inputs else None
-    for value in node.outputs:
-        fact = facts[value.index]
+    for value, fact in zip(node.outputs, facts, strict=True):
         value.fact = first.fact if first and fact == first.fact and fact.fill is None else fact  # Shared.
     if POSTPONED in node.rt_info:
         node.outputs[0].fact = Fact.of(_postponed_value(node, ops))
